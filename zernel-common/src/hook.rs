@@ -1,0 +1,106 @@
+//! What a probed instruction means. One BPF program serves every uprobe; a [`Hook`], passed as the
+//! attach cookie, tells it what to read and what to do.
+
+use crate::Region;
+
+/// What happened when a probed instruction is reached.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// A label opens. Its text and its record may arrive at two sites, the text first.
+    LabelOpen = 1,
+    /// The label of a record closes.
+    LabelClose,
+    /// A function that is a region begins.
+    Call,
+    /// The stack shrinks to here: a function returns, or an exception is caught.
+    Leave,
+    /// A tensor is sent to a peer.
+    Send,
+}
+
+/// Where a value is found at a probed instruction.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operand {
+    /// The first integer argument. A hidden return pointer counts as one.
+    Arg0 = 1,
+    /// The second integer argument.
+    Arg1,
+    /// The third integer argument.
+    Arg2,
+    /// The pointer inside the smart pointer that the function returns.
+    Returned,
+}
+
+impl Operand {
+    const fn from_raw(raw: u8) -> Option<Self> {
+        match raw {
+            1 => Some(Self::Arg0),
+            2 => Some(Self::Arg1),
+            3 => Some(Self::Arg2),
+            4 => Some(Self::Returned),
+            _ => None,
+        }
+    }
+}
+
+/// An [`Action`] and its details, packed so that it also fits the immediate of a BPF instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Hook(pub u32);
+
+impl Hook {
+    /// A hook that reads nothing.
+    pub const fn new(action: Action) -> Self {
+        Self(action as u32)
+    }
+
+    /// The beginning of a function that is `region`.
+    pub const fn call(region: Region) -> Self {
+        Self(Action::Call as u32 | (region as u32) << 8)
+    }
+
+    /// This hook, reading a label's text from the `std::string` that `operand` refers to.
+    #[must_use]
+    pub const fn with_text(self, operand: Operand) -> Self {
+        Self(self.0 | (operand as u32) << 16)
+    }
+
+    /// This hook, reading the address of a label's record from `operand`.
+    #[must_use]
+    pub const fn with_record(self, operand: Operand) -> Self {
+        Self(self.0 | (operand as u32) << 24)
+    }
+
+    /// What happened.
+    pub const fn action(self) -> Option<Action> {
+        match self.0 as u8 {
+            1 => Some(Action::LabelOpen),
+            2 => Some(Action::LabelClose),
+            3 => Some(Action::Call),
+            4 => Some(Action::Leave),
+            5 => Some(Action::Send),
+            _ => None,
+        }
+    }
+
+    /// Whether this hook opens a region.
+    pub const fn opens(self) -> bool {
+        matches!(self.action(), Some(Action::LabelOpen | Action::Call))
+    }
+
+    /// The region of an [`Action::Call`].
+    pub const fn region(self) -> Option<Region> {
+        Region::from_raw((self.0 >> 8) as u8)
+    }
+
+    /// Where the label's text is, if this site has it.
+    pub const fn text(self) -> Option<Operand> {
+        Operand::from_raw((self.0 >> 16) as u8)
+    }
+
+    /// Where the label's record is, if this site has it.
+    pub const fn record(self) -> Option<Operand> {
+        Operand::from_raw((self.0 >> 24) as u8)
+    }
+}

@@ -1,0 +1,188 @@
+//! The keys, values and samples of the BPF maps.
+
+use core::fmt;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::timeline::{Step, Timeline};
+use crate::{Clocks, Nanos, Stopwatch};
+
+/// How many processes can be in scope at once.
+pub const MAX_PROCESSES: usize = 16384;
+/// How many threads can have hit a marker and not yet been collected.
+pub const MAX_THREADS: usize = 2048;
+/// How many label patterns fit, Zernel's own included.
+pub const MAX_LABELS: usize = 512;
+/// How much of a label is read, its closing NUL included.
+pub const LABEL_BYTES: usize = 128;
+
+/// A process id, as Zernel's own pid namespace numbers it.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct Pid(pub u32);
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A process in scope, keyed by [`Pid`]. It exists from the fork to the last thread's exit.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Process {
+    /// When it was forked. With the pid, this names the process even after the pid is reused.
+    pub started: Nanos,
+    /// Collective waits on its autograd threads, which the trainer is charged for.
+    pub autograd_wait: Stopwatch,
+    /// When it was last sent each of the signals below [`Process::SIGNALS`], by number.
+    pub signalled: [Nanos; Process::SIGNALS],
+}
+
+impl Process {
+    /// Signals from `SIGHUP` to `SIGTERM` are recorded.
+    pub const SIGNALS: usize = 16;
+}
+
+/// A thread that has hit a marker, keyed by the kernel's own thread id. It outlives the thread
+/// until the daemon has collected it, so no full buffer can lose time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Thread {
+    /// Its process.
+    pub pid: Pid,
+    /// Non-zero for one of the autograd engine's device threads.
+    pub is_autograd: u32,
+    /// [`Process::started`] of its process.
+    pub process_started: Nanos,
+    /// Time blocked on storage.
+    pub storage: Stopwatch,
+    /// Time asleep.
+    pub asleep: Stopwatch,
+    /// The clocks when it exited. All zero while it lives.
+    pub at_exit: Clocks,
+    /// The region of a label whose text has been read but whose record is yet to come.
+    pub pending_label: u64,
+    /// Where the return address of the outermost open call is on the stack.
+    pub call_slot: u64,
+    /// That return address. While the call runs, nothing overwrites it.
+    pub call_returns_to: u64,
+    /// Its phases and steps.
+    pub timeline: Timeline,
+}
+
+impl Thread {
+    /// Whether the thread is gone.
+    pub fn has_exited(&self) -> bool {
+        self.at_exit.wall != Nanos::ZERO
+    }
+
+    /// The thread is on a CPU. If it still counts as blocked, its wake-up was missed.
+    pub fn note_running(&mut self) {
+        self.storage.cancel();
+        self.asleep.cancel();
+    }
+
+    /// The thread's clocks at `now`.
+    pub fn clocks(&self, now: Nanos, process: &Process, written: u64) -> Clocks {
+        Clocks {
+            wall: now,
+            storage: self.storage.read(now),
+            asleep: self.asleep.read(now),
+            autograd_wait: process.autograd_wait.read(now),
+            written,
+        }
+    }
+}
+
+/// A process in scope began or ended.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ProcessEvent {
+    /// One of the constants of this type.
+    pub kind: u32,
+    /// The process.
+    pub pid: Pid,
+    /// Its [`Process::started`].
+    pub started: Nanos,
+    /// When it happened.
+    pub at: Nanos,
+}
+
+impl ProcessEvent {
+    /// It was forked, and has its own copy of its parent's libraries.
+    pub const FORKED: u32 = 1;
+    /// The same, by a thread that is in a training loop.
+    pub const FORKED_IN_LOOP: u32 = 2;
+    /// Its last thread exited.
+    pub const EXITED: u32 = 3;
+}
+
+/// A step ended. Dropping one loses a step's duration, and neither its time nor its count.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StepSample {
+    /// The process.
+    pub pid: Pid,
+    /// The kernel's id of the thread.
+    pub tid: u32,
+    /// The process's [`Process::started`].
+    pub process_started: Nanos,
+    /// The step.
+    pub step: Step,
+}
+
+/// What the probes could not record. Each is an index into a per-CPU array of counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// A process was not followed because [`MAX_PROCESSES`] were.
+    Process,
+    /// A marker was ignored because [`MAX_THREADS`] were being tracked.
+    Marker,
+    /// A [`ProcessEvent`] did not fit its ring buffer.
+    ProcessEvent,
+    /// A [`StepSample`] did not fit its ring buffer.
+    StepSample,
+}
+
+impl Loss {
+    /// Every kind of loss.
+    pub const ALL: [Self; 4] = [Self::Process, Self::Marker, Self::ProcessEvent, Self::StepSample];
+}
+
+/// Byte offsets of the kernel's fields that the probes read. Rust emits no CO-RE relocations, so
+/// the daemon looks these up in the running kernel's BTF and writes them into the probes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct KernelLayout {
+    /// `task_struct.pid`
+    pub task_tid: u32,
+    /// `task_struct.__state`
+    pub task_state: u32,
+    /// The byte that holds `task_struct.in_iowait`.
+    pub task_iowait: u32,
+    /// The mask of `in_iowait` in that byte.
+    pub task_iowait_mask: u32,
+    /// `task_struct.ioac.wchar`, or 0 in a kernel built without `CONFIG_TASK_XACCT`.
+    pub task_written: u32,
+    /// `task_struct.group_leader`
+    pub task_leader: u32,
+    /// `task_struct.thread_pid`
+    pub task_pid: u32,
+    /// `task_struct.signal`
+    pub task_signal: u32,
+    /// `signal_struct.live`
+    pub signal_live: u32,
+    /// `pid.level`
+    pub pid_level: u32,
+    /// `pid.numbers`
+    pub pid_numbers: u32,
+    /// The size of `upid`.
+    pub upid_size: u32,
+    /// `upid.nr`
+    pub upid_number: u32,
+    /// `upid.ns`
+    pub upid_namespace: u32,
+    /// `pid_namespace.ns.inum`
+    pub namespace_inode: u32,
+}

@@ -1,0 +1,214 @@
+//! The phase state machine: one thread's markers in, its time by phase and its steps out.
+//!
+//! At each marker, the time since the one before is charged to the innermost region that was open
+//! (`open`). Time outside any region is held until it is clear whether it was a forward pass
+//! (`stretch`). Some markers also end a step (`steps`). `docs/phases.md` has the rules in prose.
+//!
+//! Whatever the order of events, and however many are lost, every nanosecond between the first
+//! marker and the last is in exactly one phase, and no total ever shrinks.
+
+mod open;
+mod steps;
+mod stretch;
+
+use bytemuck::{Pod, Zeroable};
+
+use self::open::OpenRegions;
+use self::steps::Steps;
+pub use self::steps::{Step, StepMarker};
+pub use self::stretch::HOLD_LIMIT;
+use self::stretch::{Anchor, Stretch};
+use crate::{Clocks, Nanos, Phase, PhaseTimes, Region, RegionSet};
+
+/// Something that a thread did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A label opened.
+    LabelOpen {
+        /// What the label means.
+        region: Region,
+        /// The address of its record. Labels need not close in order, so they go by this.
+        record: u64,
+        /// Whether the outermost open call was seen to be still on the stack.
+        inside_call: bool,
+    },
+    /// The label with this record closed, if there is one.
+    LabelClose {
+        /// The address of the record.
+        record: u64,
+    },
+    /// A native function began.
+    Call {
+        /// What the function means.
+        region: Region,
+        /// The stack pointer on entry.
+        stack: u64,
+    },
+    /// A function returned or an exception was caught: no call at or below `stack` still runs.
+    Leave {
+        /// The stack pointer.
+        stack: u64,
+    },
+    /// A tensor was sent to a peer, as a pipeline stage does after its forward.
+    Send,
+}
+
+/// The time that has been decided.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Ledger {
+    /// All of it, by phase.
+    pub phases: PhaseTimes,
+    /// The part of `phases` that was inferred from the scheduler's state and not measured.
+    pub inferred: PhaseTimes,
+    /// The part of `unknown` that went to writing checkpoints.
+    pub checkpoint: Nanos,
+}
+
+/// What a thread did between its first marker and its last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    /// When the first marker was hit.
+    pub began: Nanos,
+    /// The end of the time in `ledger`.
+    pub ended: Nanos,
+    /// The time from `began` to `ended`.
+    pub ledger: Ledger,
+    /// How many steps ended.
+    pub steps: u64,
+    /// What ended them.
+    pub marker: StepMarker,
+    /// Every kind of region that opened.
+    pub seen: RegionSet,
+}
+
+/// One thread's state. All zeroes is a thread that has done nothing.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Timeline {
+    began: Nanos,
+    last: Clocks,
+    seen: RegionSet,
+    ledger: Ledger,
+    stretch: Stretch,
+    steps: Steps,
+    open: OpenRegions,
+}
+
+/// These interrupt a stretch without ending it.
+const TRANSPARENT: RegionSet = RegionSet::WAITS.with(Region::ZeroGrad);
+
+impl Timeline {
+    /// Takes in one event. Returns the step that it ended or lengthened, if any.
+    #[inline(always)]
+    pub fn apply(&mut self, event: Event, now: &Clocks) -> Option<Step> {
+        let innermost = self.open.innermost();
+        let were_open = self.open.all();
+        let (closed, opened) = self.open.apply(event);
+        let sent = matches!(event, Event::Send);
+        if (closed | opened).is_empty() && !sent {
+            return None;
+        }
+
+        if !self.has_begun() {
+            // Setting up DDP or FSDP runs collectives long before the loop does.
+            if opened.without(RegionSet::of(Region::CollectiveWait)).is_empty() {
+                return None;
+            }
+            self.began = now.wall;
+            self.last = *now;
+            self.steps.begin(now.wall);
+        }
+        self.seen = self.seen | opened;
+        self.advance(innermost, now);
+
+        let returned = matches!(event, Event::LabelClose { .. } | Event::Leave { .. });
+        let finished = if returned { closed } else { RegionSet::EMPTY };
+        let outermost = opened.without(were_open.without(closed));
+        self.steps.note_opened(outermost, self.seen);
+        let step = self.steps.note_finished(finished, self.open.all(), self.last.wall);
+
+        if sent || !(closed | opened).without(TRANSPARENT).is_empty() {
+            self.stretch.end(sent || opened.contains(Region::Backward), &mut self.ledger);
+            self.stretch.begin(Anchor::after(closed, opened), self.steps.backwards());
+        } else {
+            self.stretch.commit_overdue(self.last.wall, &mut self.ledger);
+        }
+        step
+    }
+
+    /// Whether the thread has reached a training loop's first marker.
+    pub fn has_begun(&self) -> bool {
+        !self.seen.is_empty()
+    }
+
+    /// The kinds of region that are open.
+    pub fn open_regions(&self) -> RegionSet {
+        self.open.all()
+    }
+
+    /// Whether a native call is open.
+    pub fn is_in_call(&self) -> bool {
+        self.open.has_call()
+    }
+
+    /// The time that had been decided at the last event. Less than [`HOLD_LIMIT`] had not.
+    pub fn ledger(&self) -> Ledger {
+        self.ledger
+    }
+
+    /// The steps that no later event can show to have been parts of one longer step.
+    pub fn settled_steps(&self) -> u64 {
+        self.steps.settled()
+    }
+
+    /// Closes the books of a thread that stopped at `now`. `None` if it never began a loop.
+    ///
+    /// A region that is still open, like the collective that a job was killed in, lasts until
+    /// `now`. Otherwise the time after the last marker is teardown, and in no phase.
+    pub fn finish(mut self, now: &Clocks) -> Option<Summary> {
+        if !self.has_begun() {
+            return None;
+        }
+        if !self.open.all().is_empty() {
+            self.advance(self.open.innermost(), now);
+        }
+        self.stretch.end(false, &mut self.ledger);
+        Some(Summary {
+            began: self.began,
+            ended: self.last.wall,
+            ledger: self.ledger,
+            steps: self.steps.at_end(),
+            marker: self.steps.marker(),
+            seen: self.seen,
+        })
+    }
+
+    /// Charges the time since the last event to `innermost`, a set of at most one region.
+    #[inline(never)]
+    fn advance(&mut self, innermost: RegionSet, now: &Clocks) {
+        let wall = self.last.wall.max(now.wall);
+        let elapsed = wall - self.last.wall;
+        let phases = &mut self.ledger.phases;
+
+        if innermost.is_empty() || innermost.contains(Region::OptimizerStep) {
+            self.stretch.hold(&self.last, now, !innermost.is_empty());
+        } else if innermost.contains(Region::Backward) {
+            // On a GPU the trainer sleeps through backward, and an autograd thread does the waiting.
+            let waited = elapsed.min(now.autograd_wait - self.last.autograd_wait);
+            phases.charge(Phase::NcclCollective, waited);
+            phases.charge(Phase::GpuCompute, elapsed - waited);
+        } else if innermost.contains(Region::ComputeLabel) {
+            phases.charge(Phase::GpuCompute, elapsed);
+        } else if innermost.intersects(RegionSet::FETCHES) {
+            phases.charge(Phase::DataLoading, elapsed);
+        } else if innermost.intersects(RegionSet::WAITS) {
+            phases.charge(Phase::NcclCollective, elapsed);
+        } else if innermost.contains(Region::UnknownLabel) {
+            phases.charge(Phase::Unknown, elapsed);
+        } else {
+            phases.charge(Phase::OptimizerStep, elapsed);
+        }
+        self.last = Clocks { wall, ..*now };
+    }
+}

@@ -1,0 +1,132 @@
+//! The regions that a thread is inside, and the rules that close those whose end was not seen.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Event;
+use crate::{Region, RegionSet};
+
+/// Only regions that mean something are kept, so real loops nest three or four deep.
+const DEPTH: usize = 12;
+
+/// PyTorch names one label by two addresses: its `RecordFunction`, and the wrapper that holds it 16
+/// or 24 bytes in. The records are several times this large, so two are never this close.
+const SAME_RECORD: u64 = 64;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+struct Entry {
+    /// A set of one.
+    region: RegionSet,
+    /// The address of a label's record, or 0 for a call.
+    record: u64,
+    /// A call's stack pointer on entry, or `u64::MAX` for a label.
+    stack: u64,
+}
+
+/// Oldest first.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(super) struct OpenRegions {
+    entries: [Entry; DEPTH],
+    len: u64,
+    innermost: RegionSet,
+    all: RegionSet,
+    /// The lowest `stack` of the entries, inverted so that zero means no call.
+    deepest_call: u64,
+}
+
+/// Which entries to close.
+struct Closing {
+    /// The label with this record.
+    record: Option<u64>,
+    /// The calls whose stack pointer is below this.
+    below: u64,
+}
+
+impl OpenRegions {
+    /// The innermost region, as a set of at most one.
+    pub(super) fn innermost(&self) -> RegionSet {
+        self.innermost
+    }
+
+    pub(super) fn all(&self) -> RegionSet {
+        self.all
+    }
+
+    pub(super) fn has_call(&self) -> bool {
+        self.deepest_call != 0
+    }
+
+    /// Returns the regions that `event` closed and the one that it opened.
+    #[inline(always)]
+    pub(super) fn apply(&mut self, event: Event) -> (RegionSet, RegionSet) {
+        let label = |record| Closing { record: Some(record), below: 0 };
+        let calls = |stack: u64| Closing { record: None, below: stack.saturating_add(1) };
+        // A record or a stack frame that is used again cannot belong to what used it before.
+        let (closing, opening) = match event {
+            Event::LabelOpen { region, record, inside_call } => {
+                let below = if ends_calls(region, inside_call) { u64::MAX } else { 0 };
+                let entry = Entry { region: RegionSet::of(region), record, stack: u64::MAX };
+                (Closing { below, ..label(record) }, entry)
+            }
+            Event::Call { region, stack } => {
+                (calls(stack), Entry { region: RegionSet::of(region), record: 0, stack })
+            }
+            Event::LabelClose { record } => (label(record), Entry::default()),
+            Event::Leave { stack } => (calls(stack), Entry::default()),
+            Event::Send => return (RegionSet::EMPTY, RegionSet::EMPTY),
+        };
+        (self.update(&closing, &opening), opening.region)
+    }
+
+    /// Removes what is `closing`, and adds `opening` unless its region is empty.
+    #[inline(never)]
+    fn update(&mut self, closing: &Closing, opening: &Entry) -> RegionSet {
+        let before = self.len as usize;
+        // When full, the oldest entry is the one most likely to have lost its end.
+        let evict = before >= DEPTH && !opening.region.is_empty();
+        let mut closed = RegionSet::EMPTY;
+        self.len = 0;
+        self.innermost = RegionSet::EMPTY;
+        self.all = RegionSet::EMPTY;
+        self.deepest_call = 0;
+        for index in 0..DEPTH {
+            if index >= before {
+                break;
+            }
+            let entry = self.entries[index];
+            let same_label = entry.stack == u64::MAX
+                && closing.record.is_some_and(|record| record.abs_diff(entry.record) < SAME_RECORD);
+            if same_label || entry.stack < closing.below || (evict && index == 0) {
+                closed = closed | entry.region;
+            } else {
+                self.push(&entry);
+            }
+        }
+        if !opening.region.is_empty() {
+            self.push(opening);
+        }
+        closed
+    }
+
+    #[inline(never)]
+    fn push(&mut self, entry: &Entry) {
+        let Some(slot) = self.entries.get_mut(self.len as usize) else { return };
+        *slot = *entry;
+        self.len += 1;
+        self.innermost = entry.region;
+        self.all = self.all | entry.region;
+        self.deepest_call = self.deepest_call.max(!entry.stack);
+    }
+}
+
+/// Whether a label proves that the loop has moved on from every open call. This is the second line
+/// of defence after the probe on `catch`, for a C++ runtime that could not be probed.
+fn ends_calls(label: Region, inside_call: bool) -> bool {
+    match label {
+        Region::Fetch => true,
+        // Gradient hooks may run the optimizer in the middle of a backward.
+        Region::OptimizerStep | Region::ZeroGrad => !inside_call,
+        _ => false,
+    }
+}

@@ -1,0 +1,6 @@
+//! The phase state machine, driven by scripted loops and by random events.
+
+mod phases;
+mod properties;
+mod script;
+mod steps;

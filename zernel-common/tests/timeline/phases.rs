@@ -1,0 +1,162 @@
+//! The rules of `docs/phases.md`. Expected times are data, compute, collective, optimizer, unknown.
+
+use zernel_common::timeline::Event;
+use zernel_common::{Nanos, Region};
+
+use crate::script::{Script, millis};
+
+#[test]
+fn a_textbook_loop_has_its_forward_inferred_and_its_logging_unknown() {
+    let script =
+        Script::repeat(10, |s| s.fetch(7).zero_grad(1).run(20).backward(30).optimize(4).run(2));
+    assert_eq!(script.phases(), [70, 500, 0, 50, 18]);
+    assert_eq!(millis(&script.summary().ledger.inferred), [0, 200, 0, 0, 0]);
+}
+
+#[test]
+fn a_forward_is_divided_by_the_schedulers_state() {
+    let script =
+        Script::repeat(1, |s| s.zero_grad(1).wait_for_disk(5).run(20).sleep(3).backward(30));
+    assert_eq!(script.phases(), [5, 50, 0, 1, 3]);
+}
+
+#[test]
+fn an_evaluation_pass_is_compute_without_any_backward() {
+    assert_eq!(Script::repeat(3, |s| s.fetch(2).run(10)).phases(), [6, 20, 0, 0, 0]);
+}
+
+#[test]
+fn a_stretch_that_ends_in_a_send_is_a_forward() {
+    let script = Script::repeat(1, |s| s.optimize(1).collective(4).run(10).event(Event::Send));
+    assert_eq!(script.phases(), [0, 10, 4, 1, 0]);
+}
+
+#[test]
+fn zero_grad_and_collectives_do_not_end_a_stretch() {
+    let script = Script::repeat(1, |s| {
+        s.optimize(1).run(10).zero_grad(2).run(10).collective(5).run(10).backward(1)
+    });
+    assert_eq!(script.phases(), [0, 31, 5, 3, 0]);
+}
+
+#[test]
+fn a_closure_is_compute_and_the_rest_of_the_call_is_the_optimizers() {
+    let script = Script::repeat(2, |s| {
+        s.fetch(1).label(Region::OptimizerStep, |s| s.run(20).zero_grad(1).backward(30).run(5))
+    });
+    assert_eq!(script.phases(), [2, 100, 0, 12, 0]);
+}
+
+#[test]
+fn the_innermost_region_wins() {
+    let script = Script::repeat(1, |s| {
+        s.call(Region::Backward, |s| {
+            s.run(5).backward(7).run(1).call(Region::GradientWait, |s| s.sleep(9))
+        })
+        .label(Region::UnknownLabel, |s| s.run(2).fetch(3).run(4))
+    });
+    assert_eq!(script.phases(), [3, 13, 9, 0, 6]);
+}
+
+#[test]
+fn labels_may_close_out_of_order() {
+    let open = |region, record| Event::LabelOpen { region, record, inside_call: false };
+    let mut script = Script::new();
+    script
+        .event(open(Region::DataLabel, 0x1000))
+        .run(1)
+        .event(open(Region::OptimizerLabel, 0x2000));
+    script.run(2).event(Event::LabelClose { record: 0x1000 });
+    script.run(4).event(Event::LabelClose { record: 0x2000 });
+    assert_eq!(script.phases(), [1, 0, 0, 6, 0]);
+}
+
+#[test]
+fn an_autograd_threads_wait_is_charged_to_the_sleeping_trainer() {
+    let script = Script::repeat(1, |s| {
+        s.call(Region::Backward, |s| {
+            s.clocks.autograd_wait += Nanos::from_millis(12);
+            s.sleep(30)
+        })
+    });
+    assert_eq!(script.phases(), [0, 18, 12, 0, 0]);
+}
+
+#[test]
+fn a_stretch_that_writes_heavily_is_a_checkpoint() {
+    let script =
+        Script::repeat(1, |s| s.fetch(1).run(40).write(50 << 20).wait_for_disk(60).fetch(1));
+    assert_eq!(script.phases(), [2, 0, 0, 0, 100]);
+    assert_eq!(script.summary().ledger.checkpoint, Nanos::from_millis(100));
+}
+
+#[test]
+fn a_chatty_logger_is_no_checkpoint() {
+    let script = Script::repeat(1, |s| s.fetch(1).run(1000).write(2 << 20).backward(1));
+    assert_eq!(script.phases(), [1, 1001, 0, 0, 0]);
+}
+
+#[test]
+fn overdue_time_is_committed_as_it_was_in_the_step_before() {
+    let mut script = Script::repeat(3, |s| s.run(10).backward(1).optimize(1));
+    let before = millis(&script.timeline.ledger().phases);
+    script.run(1999).zero_grad(0);
+    assert_eq!(millis(&script.timeline.ledger().phases), before);
+    script.run(1).zero_grad(0);
+    assert_eq!(millis(&script.timeline.ledger().phases), [0, before[1] + 2000, 0, 3, 0]);
+}
+
+#[test]
+fn a_long_stretch_is_not_guessed_at_once_its_end_is_known() {
+    // Compiling a model traces a backward in the middle of the first forward.
+    let script = Script::repeat(1, |s| s.fetch(1).run(3000).backward(1).run(9000).backward(1));
+    assert_eq!(script.phases(), [1, 12_002, 0, 0, 0]);
+}
+
+#[test]
+fn a_long_pause_where_there_was_never_a_forward_is_unknown() {
+    let script = Script::repeat(3, |s| s.fetch(1).backward(1).optimize(1).run(5000));
+    assert_eq!(script.phases(), [3, 3, 0, 3, 10_000]);
+}
+
+#[test]
+fn start_up_and_teardown_are_in_no_phase() {
+    let script =
+        Script::repeat(1, |s| s.run(900).collective(50).run(50).fetch(3).backward(4).run(700));
+    let summary = script.summary();
+    assert_eq!(
+        (summary.began, summary.ended),
+        (Nanos::from_millis(2000), Nanos::from_millis(2007))
+    );
+}
+
+#[test]
+fn a_job_killed_in_a_collective_was_in_it_to_the_end() {
+    let script =
+        Script::repeat(1, |s| s.backward(1).throw_from(Region::CollectiveWait, |s| s.sleep(9000)));
+    assert_eq!(script.phases(), [0, 1, 9000, 0, 0]);
+}
+
+#[test]
+fn a_catch_closes_the_calls_that_the_exception_left_and_no_others() {
+    let script = Script::repeat(1, |s| {
+        s.throw_from(Region::Backward, |s| {
+            s.run(1).throw_from(Region::CollectiveWait, |s| s.run(2)).catch().run(4)
+        });
+        s.catch().run(8).fetch(16)
+    });
+    assert_eq!(script.phases(), [16, 5, 2, 0, 8]);
+}
+
+#[test]
+fn without_a_catch_the_next_fetch_or_optimizer_closes_a_call() {
+    let failed = |s: &mut Script| {
+        s.throw_from(Region::Backward, |s| s.run(1));
+    };
+    let mut script = Script::new();
+    failed(&mut script);
+    script.fetch(2).optimize(4).run(8).fetch(0);
+    failed(&mut script);
+    script.optimize(4).run(8).fetch(0);
+    assert_eq!(script.phases(), [2, 2, 0, 8, 16]);
+}
