@@ -1,0 +1,73 @@
+//! The maps. Their layouts are in `zernel_common::maps`.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::btf_maps::{HashMap, LpmTrie, PerCpuArray, RingBuf};
+use aya_ebpf::macros::btf_map;
+use zernel_common::maps::{
+    LABEL_BYTES, Loss, MAX_LABELS, MAX_PROCESSES, MAX_THREADS, Pid, Process, ProcessEvent,
+    StepSample, Thread,
+};
+
+const RING_BYTES: usize = 256 << 10;
+
+// The hash maps are preallocated: before Linux 6.1 the scheduler's probes may not allocate.
+#[btf_map]
+static PROCESSES: HashMap<Pid, Process, MAX_PROCESSES> = HashMap::new();
+
+#[btf_map]
+static THREADS: HashMap<u32, Thread, MAX_THREADS> = HashMap::new();
+
+/// From the beginning of a label to its `Region`.
+#[btf_map]
+pub(crate) static LABELS: LpmTrie<[u8; LABEL_BYTES], u8, MAX_LABELS> = LpmTrie::new();
+
+#[btf_map]
+pub(crate) static PROCESS_EVENTS: RingBuf<ProcessEvent, RING_BYTES> = RingBuf::new();
+
+#[btf_map]
+pub(crate) static STEP_SAMPLES: RingBuf<StepSample, RING_BYTES> = RingBuf::new();
+
+#[btf_map]
+static LOSSES: PerCpuArray<u64, { Loss::ALL.len() }> = PerCpuArray::new();
+
+/// A `Thread` is larger than the BPF stack, so new ones are copied from here.
+// SAFETY: `Thread` is `Pod`, so all zeroes is a value of it.
+static NEW_THREAD: Thread = unsafe { core::mem::zeroed() };
+
+pub(crate) fn process(pid: Pid) -> Option<&'static mut Process> {
+    // SAFETY: a map value outlives the program's run. Threads may race on a process's fields, but
+    // each is a whole word, and readers clamp what they derive from them.
+    PROCESSES.get_ptr_mut(pid).map(|process| unsafe { &mut *process })
+}
+
+pub(crate) fn add_process(pid: Pid, process: &Process) -> bool {
+    PROCESSES.insert(pid, process, 0).is_ok()
+}
+
+/// True for exactly one of the callers that race to remove a process.
+pub(crate) fn remove_process(pid: Pid) -> bool {
+    PROCESSES.remove(pid).is_ok()
+}
+
+/// The living thread `tid`. An entry that has exited belongs to an earlier owner of the id.
+pub(crate) fn thread(tid: u32) -> Option<&'static mut Thread> {
+    // SAFETY: a map value outlives the program's run. Only the thread's own probes write its
+    // timeline, and the scheduler's probes write its stopwatches only while it is blocked.
+    let thread = THREADS.get_ptr_mut(tid).map(|thread| unsafe { &mut *thread })?;
+    (!thread.has_exited()).then_some(thread)
+}
+
+pub(crate) fn add_thread(tid: u32) -> Option<&'static mut Thread> {
+    THREADS.insert(tid, &NEW_THREAD, BPF_NOEXIST.into()).ok()?;
+    thread(tid)
+}
+
+/// Counts a loss. Returns whether it is this CPU's first of its kind, and so worth a log line.
+pub(crate) fn count(loss: Loss) -> bool {
+    // SAFETY: a map value outlives the program's run, and this one is the CPU's own.
+    let Some(count) = LOSSES.get_ptr_mut(loss as u32).map(|count| unsafe { &mut *count }) else {
+        return false;
+    };
+    *count += 1;
+    *count == 1
+}

@@ -1,0 +1,155 @@
+//! The uprobe on every function in the daemon's catalogue. Its attach cookie is a [`Hook`].
+//!
+//! There is no return probe: it swaps the return address for a trampoline, and a C++ exception
+//! that meets the trampoline aborts the process. Exits are ordinary probes on `ret` instructions.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::btf_maps::lpm_trie::Key;
+use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user_str};
+use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid};
+use aya_ebpf::macros::uprobe;
+use aya_ebpf::programs::ProbeContext;
+use aya_log_ebpf::debug;
+use zernel_common::maps::{LABEL_BYTES, Loss, Process, StepSample, Thread};
+use zernel_common::timeline::Event;
+use zernel_common::{Action, Hook, Nanos, Region, RegionSet};
+
+use crate::arch::{Registers, return_address, user_word};
+use crate::task::Task;
+use crate::{maps, now};
+
+#[uprobe]
+pub fn marker(ctx: ProbeContext) -> u32 {
+    try_marker(&ctx);
+    0
+}
+
+#[inline(always)]
+fn try_marker(ctx: &ProbeContext) -> Option<()> {
+    // SAFETY: the helper takes the program's context.
+    let hook = Hook(unsafe { bpf_get_attach_cookie(ctx.regs.cast()) } as u32);
+    let regs = Registers::of(ctx);
+    let tid = bpf_get_current_pid_tgid() as u32;
+
+    let label = match hook.text() {
+        Some(operand) => regs.read(operand).and_then(classify),
+        None => None,
+    };
+    // Only a thread that opens a region which means something is worth an entry.
+    let thread = match maps::thread(tid) {
+        Some(thread) => thread,
+        None if label.is_some() || hook.region().is_some() => track(ctx, tid)?,
+        None => return None,
+    };
+    if hook.text().is_some() {
+        thread.pending_label = label.map_or(0, |region| region as u64);
+    }
+    let event = decode(hook, &regs, thread)?;
+    feed(thread, &event, tid)
+}
+
+/// What the label in the `std::string` at `string` means.
+#[inline(never)]
+fn classify(string: u64) -> Option<Region> {
+    // Both of libstdc++'s string layouts begin with a pointer to the text, which ends in a NUL.
+    let text = user_word(string)?;
+    let mut key = core::mem::MaybeUninit::<Key<[u8; LABEL_BYTES]>>::uninit();
+    // SAFETY: both fields are written before the key is read. What the helper leaves after the NUL
+    // is never compared, since no pattern goes on after a NUL.
+    let key = unsafe {
+        let fields = key.as_mut_ptr();
+        (*fields).prefix_len = 8 * LABEL_BYTES as u32;
+        let data = (&raw mut (*fields).data).cast();
+        if bpf_probe_read_user_str(data, LABEL_BYTES as u32, text as *const _) <= 0 {
+            return None;
+        }
+        key.assume_init_ref()
+    };
+    Region::from_raw(*maps::LABELS.get(key)?)
+}
+
+#[inline(never)]
+fn track(ctx: &ProbeContext, tid: u32) -> Option<&'static mut Thread> {
+    let pid = Task::current().pid()?;
+    let process_started = maps::process(pid)?.started;
+    let Some(thread) = maps::add_thread(tid) else {
+        if maps::count(Loss::Marker) {
+            debug!(ctx, "no room to track a thread of process {}", pid.0);
+        }
+        return None;
+    };
+    thread.pid = pid;
+    thread.process_started = process_started;
+    // The engine names its device threads `pt_autograd_N`.
+    let name = bpf_get_current_comm().unwrap_or_default();
+    thread.is_autograd = name
+        .first_chunk()
+        .is_some_and(|word| u64::from_ne_bytes(*word) == u64::from_ne_bytes(*b"pt_autog"))
+        .into();
+    Some(thread)
+}
+
+#[inline(always)]
+fn decode(hook: Hook, regs: &Registers, thread: &mut Thread) -> Option<Event> {
+    let stack = regs.stack;
+    Some(match hook.action()? {
+        Action::LabelOpen => {
+            let record = regs.read(hook.record()?)?;
+            let region = Region::from_raw(core::mem::take(&mut thread.pending_label) as u8)?;
+            // Stack pointers alone cannot tell: a label enters deeper than a backward does.
+            let inside_call = thread.timeline.is_in_call()
+                && stack < thread.call_slot
+                && return_address(thread.call_slot) == Some(thread.call_returns_to);
+            Event::LabelOpen { region, record, inside_call }
+        }
+        Action::LabelClose => Event::LabelClose { record: regs.read(hook.record()?)? },
+        Action::Call => {
+            if !thread.timeline.is_in_call() || stack >= thread.call_slot {
+                thread.call_slot = stack;
+                thread.call_returns_to = return_address(stack).unwrap_or(0);
+            }
+            Event::Call { region: hook.region()?, stack }
+        }
+        Action::Leave => Event::Leave { stack },
+        Action::Send => Event::Send,
+    })
+}
+
+#[inline(always)]
+fn feed(thread: &mut Thread, event: &Event, tid: u32) -> Option<()> {
+    let process = maps::process(thread.pid)?;
+    let now = now();
+    thread.note_running();
+    let clocks = thread.clocks(now, process, Task::current().written());
+    let was_waiting = waits_for_trainer(thread);
+    let step = thread.timeline.apply(*event, &clocks);
+    lend_wait(process, was_waiting, waits_for_trainer(thread), now);
+
+    let step = step.filter(|_| thread.is_autograd == 0)?;
+    let sample = StepSample { pid: thread.pid, tid, process_started: thread.process_started, step };
+    // The daemon polls. Waking it at every step would cost the job more than the probe does.
+    if maps::STEP_SAMPLES.output(sample, BPF_RB_NO_WAKEUP.into()).is_err() {
+        maps::count(Loss::StepSample);
+    }
+    Some(())
+}
+
+/// Whether `thread` waits for a collective as part of a backward that another thread called.
+fn waits_for_trainer(thread: &Thread) -> bool {
+    let open = thread.timeline.open_regions();
+    if thread.is_autograd != 0 {
+        open.intersects(RegionSet::WAITS)
+    } else {
+        // Old releases do not name the engine's threads, but only they finish another's backward.
+        open.contains(Region::GradientWait) && !open.contains(Region::Backward)
+    }
+}
+
+fn lend_wait(process: &mut Process, was_waiting: bool, is_waiting: bool, now: Nanos) {
+    if was_waiting != is_waiting {
+        process.autograd_wait.stop(now);
+        if is_waiting {
+            process.autograd_wait.start(now);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The life of processes. Scope is inherited here, inside `fork`, so no child can outrun it.
+
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use aya_log_ebpf::debug;
+use zernel_common::Nanos;
+use zernel_common::maps::{Loss, Pid, Process, ProcessEvent};
+
+use crate::task::Task;
+use crate::{maps, now};
+
+const CLONE_VM: u64 = 0x100;
+const CLONE_THREAD: u64 = 0x10000;
+
+#[btf_tracepoint(function = "task_newtask")]
+pub fn task_newtask(ctx: BtfTracePointContext) -> i32 {
+    try_fork(&ctx);
+    0
+}
+
+fn try_fork(ctx: &BtfTracePointContext) -> Option<()> {
+    let flags: u64 = ctx.arg(1);
+    if flags & CLONE_THREAD != 0 {
+        return None;
+    }
+    maps::process(Task::current().pid()?)?;
+    let pid = Task::argument(ctx, 0).0.pid()?;
+    let started = now();
+    if !maps::add_process(pid, &Process { started, ..Process::default() }) {
+        if maps::count(Loss::Process) {
+            debug!(ctx, "no room to follow process {}", pid.0);
+        }
+        return None;
+    }
+    // A `vfork` child borrows its parent's memory until it execs. Probing it would probe the parent.
+    if flags & CLONE_VM == 0 {
+        let parent = maps::thread(bpf_get_current_pid_tgid() as u32);
+        let in_loop = parent.is_some_and(|parent| parent.timeline.has_begun());
+        let kind = if in_loop { ProcessEvent::FORKED_IN_LOOP } else { ProcessEvent::FORKED };
+        announce(kind, pid, started);
+    }
+    Some(())
+}
+
+/// The thread lives on, but the loop that it ran does not.
+#[btf_tracepoint(function = "sched_process_exec")]
+pub fn sched_process_exec(ctx: BtfTracePointContext) -> i32 {
+    let old_tid: u32 = ctx.arg(1);
+    end_thread(old_tid);
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+pub fn sched_process_exit(_ctx: BtfTracePointContext) -> i32 {
+    end_thread(bpf_get_current_pid_tgid() as u32);
+    try_end_process();
+    0
+}
+
+fn end_thread(tid: u32) -> Option<()> {
+    let thread = maps::thread(tid)?;
+    let process = maps::process(thread.pid).copied().unwrap_or_default();
+    thread.note_running();
+    thread.at_exit = thread.clocks(now(), &process, Task::current().written());
+    Some(())
+}
+
+fn try_end_process() -> Option<()> {
+    let task = Task::current();
+    if !task.is_last_to_exit() {
+        return None;
+    }
+    let pid = task.pid()?;
+    let started = maps::process(pid)?.started;
+    maps::remove_process(pid).then(|| announce(ProcessEvent::EXITED, pid, started))
+}
+
+/// Lets `zernel run` tell a signal sent to it alone from one that its job got as well.
+#[btf_tracepoint(function = "signal_generate")]
+pub fn signal_generate(ctx: BtfTracePointContext) -> i32 {
+    try_signal(&ctx);
+    0
+}
+
+fn try_signal(ctx: &BtfTracePointContext) -> Option<()> {
+    let signal = ctx.arg::<u32>(0) as usize;
+    if signal >= Process::SIGNALS {
+        return None;
+    }
+    let process = maps::process(Task::argument(ctx, 2).0.pid()?)?;
+    // The mask repeats the bound for old verifiers, which lose it when the number is spilled.
+    *process.signalled.get_mut(core::hint::black_box(signal) % Process::SIGNALS)? = now();
+    Some(())
+}
+
+fn announce(kind: u32, pid: Pid, started: Nanos) {
+    if maps::PROCESS_EVENTS.output(ProcessEvent { kind, pid, started, at: now() }, 0).is_err() {
+        maps::count(Loss::ProcessEvent);
+    }
+}

@@ -1,0 +1,105 @@
+//! Reading the kernel's `task_struct`, at the offsets that the daemon found in its BTF.
+
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel};
+use aya_ebpf::{Global, programs::BtfTracePointContext};
+use zernel_common::maps::{KernelLayout, Pid};
+
+// SAFETY: `KernelLayout` is `Pod`, so all zeroes is a value of it.
+#[unsafe(no_mangle)]
+static LAYOUT: KernelLayout = unsafe { core::mem::zeroed() };
+
+/// The inode of the daemon's pid namespace.
+#[unsafe(no_mangle)]
+static PID_NAMESPACE: Global<u32> = Global::new(0);
+
+/// How deep in nested pid namespaces the daemon itself may run.
+const MAX_NAMESPACE_LEVEL: u32 = 8;
+
+const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+const TASK_NOLOAD: u32 = 0x400;
+
+macro_rules! offset {
+    ($field:ident) => {
+        // SAFETY: a read of a static. It is volatile because the loader replaces the zeroes.
+        u64::from(unsafe { (&raw const LAYOUT.$field).read_volatile() })
+    };
+}
+
+/// Why a thread is off the run queue.
+pub(crate) enum Blocked {
+    OnStorage,
+    Asleep,
+}
+
+/// A `task_struct`.
+#[derive(Clone, Copy)]
+pub(crate) struct Task(u64);
+
+impl Task {
+    pub(crate) fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    /// The task that is a tracepoint's argument `index`, and the kernel's id for it.
+    #[inline(always)]
+    pub(crate) fn argument(ctx: &BtfTracePointContext, index: usize) -> (Self, u32) {
+        let task: *const u8 = ctx.arg(index);
+        // This runs at every context switch on the node, so it is a plain load and no helper call.
+        // SAFETY: the verifier checks it against the argument's BTF type.
+        let tid = unsafe { task.add(offset!(task_tid) as usize).cast::<u32>().read() };
+        (Self(task as u64), tid)
+    }
+
+    /// Why a task that gives up the CPU does so, or `None` if it stays runnable.
+    pub(crate) fn blocked(self) -> Option<Blocked> {
+        let state: u32 = read(self.0 + offset!(task_state))?;
+        if state == 0 {
+            return None;
+        }
+        let flags: u8 = read(self.0 + offset!(task_iowait))?;
+        let in_iowait = u64::from(flags) & offset!(task_iowait_mask) != 0;
+        // Network file systems wait for their servers uninterruptibly, without `in_iowait`.
+        let uninterruptible = state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE;
+        Some(if in_iowait || uninterruptible { Blocked::OnStorage } else { Blocked::Asleep })
+    }
+
+    /// The bytes that it has passed to `write` and its relatives.
+    pub(crate) fn written(self) -> u64 {
+        match offset!(task_written) {
+            0 => 0,
+            offset => read(self.0 + offset).unwrap_or(0),
+        }
+    }
+
+    /// Whether every thread of its process has begun to exit.
+    pub(crate) fn is_last_to_exit(self) -> bool {
+        let signal: Option<u64> = read(self.0 + offset!(task_signal));
+        signal.and_then(|signal| read::<u32>(signal + offset!(signal_live))) == Some(0)
+    }
+
+    /// Its process's id in the daemon's pid namespace, if it has one there.
+    #[inline(always)]
+    pub(crate) fn pid(self) -> Option<Pid> {
+        let leader: u64 = read(self.0 + offset!(task_leader))?;
+        let pid: u64 = read(leader + offset!(task_pid))?;
+        let deepest: u32 = read(pid + offset!(pid_level))?;
+        for level in 0..MAX_NAMESPACE_LEVEL {
+            if level > deepest {
+                break;
+            }
+            let upid = pid + offset!(pid_numbers) + u64::from(level) * offset!(upid_size);
+            let namespace: u64 = read(upid + offset!(upid_namespace))?;
+            if read::<u32>(namespace + offset!(namespace_inode))? == PID_NAMESPACE.load() {
+                return read(upid + offset!(upid_number)).map(Pid);
+            }
+        }
+        None
+    }
+}
+
+#[inline(always)]
+fn read<T: Into<u64>>(address: u64) -> Option<T> {
+    // SAFETY: the helper fails on a bad address, and `T` is an integer, for which any bits do.
+    unsafe { bpf_probe_read_kernel(address as *const T) }.ok()
+}
