@@ -1,0 +1,120 @@
+//! The known libraries in a process's own mappings, wherever they are installed.
+
+use std::ffi::OsStr;
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use zernel_common::maps::Pid;
+
+use crate::probe::Library;
+
+/// A process has three. It chooses its own file names, so there has to be a limit.
+pub(super) const MAX_LIBRARIES: usize = 16;
+
+/// A file's device, as `/proc/PID/maps` spells it, and inode.
+pub(super) type FileId = (String, u64);
+
+/// The code of a known library in a process.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Mapped {
+    pub(super) library: Library,
+    pub(super) file: FileId,
+    /// As the process sees it. Not to be trusted.
+    pub(super) path: Vec<u8>,
+    addresses: (u64, u64),
+}
+
+pub(super) fn mapped_by(pid: Pid) -> io::Result<Vec<Mapped>> {
+    let mut found = Vec::new();
+    for line in BufReader::new(File::open(format!("/proc/{pid}/maps"))?).split(b'\n') {
+        found.extend(Mapped::parse(&line?));
+        if found.len() == MAX_LIBRARIES {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+impl Mapped {
+    /// Parses bytes, not text: one path that is not UTF-8 must not hide the others.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let (range, permissions, _, device, inode) =
+            (field()?, field()?, field()?, field()?, field()?);
+        let path = fields.next()?.trim_ascii_start();
+        let library = Library::of_path(path).filter(|_| permissions.contains('x'))?;
+        let (start, end) = range.split_once('-')?;
+        Some(Self {
+            library,
+            file: (device.to_owned(), inode.parse().ok()?),
+            path: path.to_vec(),
+            addresses: (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?),
+        })
+    }
+
+    /// Opens the very file that is mapped, even if it is deleted or in another mount namespace.
+    pub(super) fn open(&self, pid: Pid) -> io::Result<File> {
+        let (start, end) = self.addresses;
+        // The first way fails without CAP_SYS_ADMIN, and while the loader is still carving up the
+        // mapping.
+        self.open_at(format!("/proc/{pid}/map_files/{start:x}-{end:x}").into()).or_else(|_| {
+            let root = format!("/proc/{pid}/root");
+            self.open_at(OsStr::from_bytes(&[root.as_bytes(), &self.path].concat()).into())
+        })
+    }
+
+    fn open_at(&self, path: PathBuf) -> io::Result<File> {
+        // Looked at before it is opened: opening a FIFO blocks, and opening a device acts.
+        let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
+        let found = handle.metadata()?;
+        // Not the device as well: overlayfs and btrfs give `stat` another one than `maps`.
+        if !found.is_file() || found.ino() != self.file.1 {
+            return Err(io::Error::other("another file has taken its place"));
+        }
+        File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_may_hold_spaces_and_any_bytes() {
+        let line = b"00400000-7f10 r-xp 00fb0000 fe:00 1234       /my envs/\xff/libtorch_cpu.so";
+        let expected = Mapped {
+            library: Library::Torch,
+            file: ("fe:00".into(), 1234),
+            path: b"/my envs/\xff/libtorch_cpu.so".to_vec(),
+            addresses: (0x40_0000, 0x7f10),
+        };
+        assert_eq!(Mapped::parse(line), Some(expected));
+    }
+
+    #[test]
+    fn data_and_other_files_are_passed_over() {
+        for line in [
+            "7f00-7f10 r--p 00000000 fe:00 1234   /lib/libtorch_cpu.so",
+            "7f00-7f10 r-xp 00000000 fe:00 1234   /lib/libc.so.6",
+            "7f00-7f10 r-xp 00000000 00:00 0 ",
+        ] {
+            assert_eq!(Mapped::parse(line.as_bytes()), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_fifo_in_a_librarys_place_is_refused_without_blocking() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("libtorch_cpu.so");
+        nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let line =
+            format!("1-2 r-xp 0 fe:00 {} {}", path.metadata().unwrap().ino(), path.display());
+        let error = Mapped::parse(line.as_bytes()).unwrap().open(Pid(std::process::id()));
+        assert_eq!(error.unwrap_err().to_string(), "another file has taken its place");
+    }
+}

@@ -1,0 +1,19 @@
+//! Zernel divides a training job's time into data loading, GPU compute, collectives and optimizer
+//! steps, with eBPF probes and no change to the job.
+//!
+//! The library's interface is the [`Report`] and its parts. `docs/architecture.md` describes the
+//! rest: data flows one way, from `discover` and `probe` through `model` to `export`.
+
+pub mod cli;
+mod config;
+mod discover;
+mod export;
+mod model;
+mod monitor;
+mod probe;
+mod text;
+
+pub use model::{
+    Backend, CollectiveTiming, JobInfo, Metrics, PhaseSeconds, PhaseTimePct, Report, Signal,
+    StepMarker, StepSeconds, TrainReport,
+};

@@ -1,0 +1,88 @@
+//! Time by phase, as users see it.
+
+use serde::Serialize;
+use zernel_common::{Phase, PhaseTimes};
+
+/// The share of each phase in the summed time of one or more ranks.
+///
+/// The five add up to 100, or are all 0 when there is no time yet. None is ever NaN.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct PhaseTimePct {
+    /// Waiting for a batch.
+    pub data_loading: f64,
+    /// Forward and backward.
+    pub gpu_compute: f64,
+    /// Waiting for a collective or a peer.
+    pub nccl_collective: f64,
+    /// Updating the weights or clearing their gradients.
+    pub optimizer_step: f64,
+    /// Everything else: logging, checkpoints, sleeps.
+    pub unknown: f64,
+}
+
+/// Seconds in each phase.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct PhaseSeconds {
+    /// Waiting for a batch.
+    pub data_loading: f64,
+    /// Forward and backward.
+    pub gpu_compute: f64,
+    /// Waiting for a collective or a peer.
+    pub nccl_collective: f64,
+    /// Updating the weights or clearing their gradients.
+    pub optimizer_step: f64,
+    /// Everything else: logging, checkpoints, sleeps.
+    pub unknown: f64,
+}
+
+impl PhaseTimePct {
+    pub(crate) fn of(times: &PhaseTimes) -> Self {
+        let total = times.total().0.max(1) as f64;
+        let [data_loading, gpu_compute, nccl_collective, optimizer_step, unknown] =
+            Phase::ALL.map(|phase| 100.0 * (times.get(phase).0 as f64 / total));
+        Self { data_loading, gpu_compute, nccl_collective, optimizer_step, unknown }
+    }
+
+    /// In the order of [`Phase::ALL`].
+    pub(crate) fn shares(&self) -> [f64; 5] {
+        [
+            self.data_loading,
+            self.gpu_compute,
+            self.nccl_collective,
+            self.optimizer_step,
+            self.unknown,
+        ]
+    }
+}
+
+impl PhaseSeconds {
+    pub(crate) fn of(times: &PhaseTimes) -> Self {
+        let [data_loading, gpu_compute, nccl_collective, optimizer_step, unknown] =
+            Phase::ALL.map(|phase| times.get(phase).as_secs_f64());
+        Self { data_loading, gpu_compute, nccl_collective, optimizer_step, unknown }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zernel_common::Nanos;
+
+    use super::*;
+
+    #[test]
+    fn no_time_is_all_zeroes() {
+        assert_eq!(PhaseTimePct::of(&PhaseTimes::default()), PhaseTimePct::default());
+    }
+
+    #[test]
+    fn each_phase_has_its_own_field() {
+        let mut times = PhaseTimes::default();
+        for (phase, nanos) in Phase::ALL.into_iter().zip([16, 8, 4, 3, 1]) {
+            times.charge(phase, Nanos(nanos));
+        }
+        assert_eq!(
+            serde_json::to_string(&PhaseTimePct::of(&times)).unwrap(),
+            r#"{"data_loading":50.0,"gpu_compute":25.0,"nccl_collective":12.5,"optimizer_step":9.375,"unknown":3.125}"#
+        );
+    }
+}

@@ -1,0 +1,118 @@
+//! The two `bpf(2)` commands that aya 0.14 does not offer: loading a program for `uprobe_multi`,
+//! and linking it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
+
+const UPROBE_MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const LOG_BYTES: usize = 1 << 20;
+
+/// The start of `bpf_attr` for `BPF_PROG_LOAD`.
+#[repr(C)]
+#[derive(Default)]
+struct ProgLoad {
+    prog_type: u32,
+    insn_cnt: u32,
+    insns: u64,
+    license: u64,
+    log_level: u32,
+    log_size: u32,
+    log_buf: u64,
+    kern_version: u32,
+    prog_flags: u32,
+    prog_name: [u8; 16],
+    prog_ifindex: u32,
+    expected_attach_type: u32,
+}
+
+/// `bpf_attr` for `BPF_LINK_CREATE` of a `uprobe_multi`.
+#[repr(C)]
+#[derive(Default)]
+struct LinkCreate {
+    prog_fd: u32,
+    target_fd: u32,
+    attach_type: u32,
+    link_flags: u32,
+    path: u64,
+    offsets: u64,
+    ref_ctr_offsets: u64,
+    cookies: u64,
+    cnt: u32,
+    flags: u32,
+    pid: i32,
+    padding: u32,
+}
+
+/// Loads a uprobe program. If the verifier refuses it, the error ends with the verifier's words.
+pub(super) fn load_uprobe(code: &[bpf_insn], license: &CStr, multi: bool) -> io::Result<OwnedFd> {
+    let mut attr = ProgLoad {
+        prog_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
+        insn_cnt: code.len() as u32,
+        insns: code.as_ptr() as u64,
+        license: license.as_ptr() as u64,
+        prog_name: *b"zernel_marker\0\0\0",
+        expected_attach_type: if multi { UPROBE_MULTI } else { 0 },
+        ..ProgLoad::default()
+    };
+    // SAFETY: `code` and `license` outlive the call, and `insn_cnt` is the length of `code`.
+    unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attr) }.or_else(|error| {
+        let mut log = vec![0u8; LOG_BYTES];
+        (attr.log_level, attr.log_size) = (1, LOG_BYTES as u32);
+        attr.log_buf = log.as_mut_ptr() as u64;
+        // SAFETY: as above, and `log` has room for `log_size` bytes.
+        unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attr) }.map_err(|_| {
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            let lines: Vec<_> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(30)..].join("\n");
+            io::Error::new(error.kind(), format!("{error}\n{last}"))
+        })
+    })
+}
+
+/// Probes each `(offset, cookie)` of the file at `path`, for the threads of process `pid`.
+pub(super) fn link_uprobes(
+    program: BorrowedFd<'_>,
+    path: &CStr,
+    sites: impl Iterator<Item = (u64, u64)>,
+    pid: i32,
+) -> io::Result<OwnedFd> {
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = sites.unzip();
+    let mut attr = LinkCreate {
+        prog_fd: program.as_raw_fd() as u32,
+        attach_type: UPROBE_MULTI,
+        path: path.as_ptr() as u64,
+        offsets: offsets.as_ptr() as u64,
+        cookies: cookies.as_ptr() as u64,
+        cnt: offsets.len() as u32,
+        pid,
+        ..LinkCreate::default()
+    };
+    // SAFETY: `path` and both vectors outlive the call, and each vector has `cnt` elements.
+    unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
+}
+
+/// Runs a command that returns a new descriptor.
+///
+/// # Safety
+/// `attr` must have the layout that `command` expects, and the addresses in it must be valid.
+unsafe fn bpf<T>(command: bpf_cmd, attr: &mut T) -> io::Result<OwnedFd> {
+    loop {
+        // SAFETY: the caller's promise.
+        let fd =
+            unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut *attr, size_of::<T>()) };
+        if fd >= 0 {
+            // SAFETY: the kernel has just opened this descriptor, and nothing else owns it.
+            return Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) });
+        }
+        // The verifier gives up with EAGAIN when a signal arrives.
+        let error = io::Error::last_os_error();
+        if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) {
+            return Err(error);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Text that a watched process controls.
+
+const MAX_CHARS: usize = 256;
+
+/// `bytes` as one line of bounded length that cannot steer a terminal.
+pub(crate) fn printable(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let mut chars =
+        text.chars().map(|c| if is_unsafe(c) { char::REPLACEMENT_CHARACTER } else { c });
+    let mut shown: String = chars.by_ref().take(MAX_CHARS).collect();
+    if chars.next().is_some() {
+        shown.push('…');
+    }
+    shown
+}
+
+/// Control characters, line separators, and the marks that reorder the text around them.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_and_bad_utf8_are_replaced() {
+        assert_eq!(printable(b"a\x1b[2J\n\xff\xc2\x9b\xe2\x80\xaeb"), "a�[2J����b");
+    }
+
+    #[test]
+    fn ordinary_names_are_kept() {
+        assert_eq!(printable("mon entraînement.py".as_bytes()), "mon entraînement.py");
+    }
+
+    #[test]
+    fn long_text_is_cut() {
+        assert_eq!(printable(&[b'x'; 10_000]), "x".repeat(256) + "…");
+    }
+}
