@@ -1,0 +1,130 @@
+"""Loops of two ranks over Gloo. `torchrun --nproc-per-node 2 ranks.py NAME` runs one.
+
+Rank 1 has the slower data, so rank 0 has something to wait for.
+"""
+
+import ctypes
+import threading
+
+import torch
+import torch.distributed as dist
+from own_clock import COLLECTIVE, COMPUTE
+from torch.nn.parallel import DistributedDataParallel
+from training import (
+    BATCH,
+    WIDTH,
+    backpropagate,
+    clock,
+    epoch,
+    loader,
+    log,
+    model_and_optimizer,
+    network,
+    run_named,
+    update,
+)
+
+PR_SET_NAME = 15
+
+
+def uneven_loader():
+    return loader(30, 0.005 + 0.025 * dist.get_rank())
+
+
+def ddp():
+    model = DistributedDataParallel(network())
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def after_the_last_gradient(_, bucket):
+        reduced = dist.all_reduce(bucket.buffer().div_(2), async_op=True).get_future()
+        if bucket.is_last():
+            clock.switch(COLLECTIVE)
+        return reduced.then(lambda done: done.value()[0])
+
+    model.register_comm_hook(None, after_the_last_gradient)
+    epoch(model, optimizer, uneven_loader())
+
+
+def fsdp():
+    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+
+    policy = ModuleWrapPolicy([torch.nn.Linear])
+    model = FullyShardedDataParallel(network(), auto_wrap_policy=policy, device_id=torch.device("cpu"))
+    time_every_wait()
+    epoch(model, torch.optim.Adam(model.parameters()), uneven_loader())
+
+
+def fsdp2():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    model, mesh = network(), init_device_mesh("cpu", (2,))
+    for module in [*model, model]:
+        fully_shard(module, mesh=mesh)
+    time_every_wait()
+    epoch(model, torch.optim.Adam(model.parameters()), uneven_loader())
+
+
+def time_every_wait():
+    dist.Work.wait = clock.timed(COLLECTIVE, dist.Work.wait)
+
+
+def explicit_collectives():
+    model, optimizer = model_and_optimizer()
+    for batch in clock.batches(uneven_loader()):
+        loss = backpropagate(model, batch).detach()
+        with clock(COLLECTIVE):
+            for parameter in model.parameters():
+                dist.all_reduce(parameter.grad)
+        update(optimizer)
+        log()
+        with clock(COLLECTIVE):
+            dist.all_gather([torch.empty(()), torch.empty(())], loss)
+            dist.barrier()
+
+
+def two_stages():
+    """A pipeline by hand. The second stage has no data of its own."""
+    model, optimizer = model_and_optimizer()
+    send, receive = clock.timed(COLLECTIVE, dist.send), clock.timed(COLLECTIVE, dist.recv)
+    received = torch.empty(BATCH, WIDTH)
+    with clock("optimizer_step"):
+        optimizer.zero_grad()
+    for batch in clock.batches(loader(30)) if dist.get_rank() == 0 else [None] * 30:
+        if batch is not None:
+            with clock(COMPUTE):
+                hidden = model(batch)
+                send(hidden.detach(), 1)
+                receive(received, 1)
+                hidden.backward(received)
+        else:
+            receive(received, 0)
+            hidden = received.clone().requires_grad_()
+            backpropagate(model, hidden)
+            send(hidden.grad, 0)
+        update(optimizer)
+
+
+def waits_on_an_autograd_thread():
+    """On a GPU, backward runs on the engine's threads while the trainer sleeps."""
+    model, optimizer = model_and_optimizer()
+
+    def reduce(gradient):
+        ctypes.CDLL(None).prctl(PR_SET_NAME, b"pt_autograd_0")
+        clock.timed(COLLECTIVE, dist.all_reduce)(gradient.clone())
+
+    def hand_over(gradient):
+        thread = threading.Thread(target=reduce, args=[gradient])
+        thread.start()
+        thread.join()
+
+    model[0][0].bias.register_hook(hand_over)
+    epoch(model, optimizer, uneven_loader())
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    run_named(globals())
+    dist.barrier()
+    dist.destroy_process_group()
