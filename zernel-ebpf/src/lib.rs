@@ -18,6 +18,7 @@ mod marker;
 mod process;
 mod sched;
 mod task;
+mod workers;
 
 /// The kernel lends its tracing helpers only to programs under a licence that it knows.
 #[unsafe(link_section = "license")]

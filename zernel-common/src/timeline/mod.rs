@@ -132,6 +132,9 @@ impl Timeline {
             self.stretch.end(sent || opened.contains(Region::Backward), &mut self.ledger);
             self.stretch.begin(Anchor::after(closed, opened), self.steps.backwards());
         } else {
+            if opened.contains(Region::ZeroGrad) {
+                self.stretch.note_clearing(&mut self.ledger);
+            }
             self.stretch.commit_overdue(self.last.wall, &mut self.ledger);
         }
         step
@@ -140,6 +143,11 @@ impl Timeline {
     /// Whether the thread has reached a training loop's first marker.
     pub fn has_begun(&self) -> bool {
         !self.seen.is_empty()
+    }
+
+    /// When the last marker was hit.
+    pub fn last_marker(&self) -> Nanos {
+        self.last.wall
     }
 
     /// The kinds of region that are open.

@@ -17,6 +17,8 @@ const CHECKPOINT_BYTES: u64 = 1 << 20;
 /// ...and at least a byte in this many nanoseconds (4 MB/s), which a chatty logger does not.
 const CHECKPOINT_NANOS_PER_BYTE: u64 = 256;
 
+const NO_CLEARING: Nanos = Nanos(u64::MAX);
+
 /// What a stretch follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Anchor {
@@ -71,6 +73,10 @@ pub(super) struct Stretch {
     /// stretch" from one step to the next.
     position: u32,
     is_checkpoint: u32,
+    /// How much was held at the stretch's last `zero_grad`, or [`NO_CLEARING`].
+    before_clearing: Nanos,
+    /// Whether the optimizer's closure calls `zero_grad` before its forward.
+    closure_clears_first: u64,
     /// By anchor, a bit per position: whether that stretch last differed from [`Self::first_guess`].
     surprises: [u64; ANCHORS],
 }
@@ -80,6 +86,20 @@ impl Stretch {
         self.anchor = anchor as u64;
         self.position = backwards.min(63) as u32;
         self.is_checkpoint = 0;
+        self.before_clearing = NO_CLEARING;
+    }
+
+    /// A `zero_grad` begins.
+    ///
+    /// L-BFGS does its own arithmetic between one call of the closure and the next. If the first
+    /// call began with `zero_grad` then so do the others, and what came before is the optimizer's.
+    pub(super) fn note_clearing(&mut self, ledger: &mut Ledger) {
+        self.before_clearing = self.held.total;
+        let between_closures =
+            self.anchor == Anchor::Backward as u64 && self.held.in_optimizer != Nanos::ZERO;
+        if between_closures && self.closure_clears_first != 0 {
+            self.commit(false, ledger);
+        }
     }
 
     /// Adds the time between two readings.
@@ -114,6 +134,9 @@ impl Stretch {
         let (bit, surprising) = (self.bit(), is_forward != self.first_guess());
         if let Some(surprises) = self.surprises.get_mut(self.anchor as usize) {
             *surprises = if surprising { *surprises | bit } else { *surprises & !bit };
+        }
+        if self.anchor == Anchor::Closure as u64 {
+            self.closure_clears_first = (self.before_clearing.0 < self.held.total.0 / 2).into();
         }
         self.commit(is_forward, ledger);
     }

@@ -48,6 +48,24 @@ fn a_closure_is_compute_and_the_rest_of_the_call_is_the_optimizers() {
 }
 
 #[test]
+fn what_an_optimizer_does_between_closures_that_begin_with_zero_grad_is_its_own() {
+    let script = Script::repeat(2, |s| {
+        s.label(Region::OptimizerStep, |s| {
+            s.times(3, |s| s.zero_grad(1).run(20).backward(30).run(9))
+        })
+    });
+    assert_eq!(script.phases(), [0, 300, 0, 60, 0]);
+}
+
+#[test]
+fn a_closure_that_clears_after_its_forward_keeps_that_forward() {
+    let script = Script::repeat(2, |s| {
+        s.label(Region::OptimizerStep, |s| s.times(3, |s| s.run(20).zero_grad(1).backward(30)))
+    });
+    assert_eq!(script.phases(), [0, 300, 0, 6, 0]);
+}
+
+#[test]
 fn the_innermost_region_wins() {
     let script = Script::repeat(1, |s| {
         s.call(Region::Backward, |s| {
