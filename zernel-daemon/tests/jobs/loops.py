@@ -1,6 +1,7 @@
 """Training loops of one process. `python loops.py NAME` runs one."""
 
 import os
+import subprocess
 import threading
 import time
 from contextlib import nullcontext
@@ -42,6 +43,15 @@ def spawned_workers():
     batches = loader(30, 0.08, num_workers=2, multiprocessing_context="spawn")
     for _ in range(2):
         epoch(model, optimizer, batches)
+
+
+def commands_between_steps():
+    """A child process is not always a loader worker."""
+    model, optimizer = model_and_optimizer()
+    for batch in clock.batches(loader()):
+        backpropagate(model, batch)
+        update(optimizer)
+        subprocess.run(["sleep", "0.02"], check=True)
 
 
 def no_loader():
@@ -148,7 +158,7 @@ def own_labels():
         with clock(UNKNOWN), record_function("debug"):
             log()
         # Neither is mapped: one only begins like a mapped label, and one is not read to its end.
-        with record_function("debug more"), record_function("é" * 100_000):
+        with record_function("debug more"), record_function("é" * 1000):
             backpropagate(model, batch)
         update(optimizer)
         with clock(OPTIMIZER), record_function("ema"):
@@ -184,10 +194,10 @@ def reading_from_disk():
     # Without read-ahead the thread is blocked for each read, however fast the disk is.
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
     for step in range(20):
-        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
         with clock(OPTIMIZER):
             optimizer.zero_grad()
         with clock.compute_unless_asleep(DATA):
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
             for page in range(200):
                 os.pread(file, 4096, (step * 200 + page) * 4096)
         backpropagate(model, torch.ones(BATCH, WIDTH))

@@ -8,7 +8,7 @@ import threading
 
 import torch
 import torch.distributed as dist
-from own_clock import COLLECTIVE, COMPUTE
+from own_clock import COLLECTIVE, COMPUTE, OPTIMIZER
 from torch.nn.parallel import DistributedDataParallel
 from training import (
     BATCH,
@@ -89,7 +89,7 @@ def two_stages():
     model, optimizer = model_and_optimizer()
     send, receive = clock.timed(COLLECTIVE, dist.send), clock.timed(COLLECTIVE, dist.recv)
     received = torch.empty(BATCH, WIDTH)
-    with clock("optimizer_step"):
+    with clock(OPTIMIZER):
         optimizer.zero_grad()
     for batch in clock.batches(loader(30)) if dist.get_rank() == 0 else [None] * 30:
         if batch is not None:

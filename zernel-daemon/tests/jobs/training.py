@@ -8,7 +8,7 @@ from own_clock import COMPUTE, OPTIMIZER, Clock
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-WIDTH = 768
+WIDTH = 1024
 BATCH = 128
 
 clock = Clock()
@@ -31,7 +31,7 @@ class Batches(Dataset):
         return torch.randn(BATCH, WIDTH, generator=torch.Generator().manual_seed(index))
 
 
-def loader(count=40, seconds=0.008, **options):
+def loader(count=30, seconds=0.008, **options):
     return DataLoader(Batches(count, seconds), batch_size=None, **options)
 
 

@@ -1,0 +1,188 @@
+//! Where a test runs its commands: a folder and a network of its own, one test at a time.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::{Pid, Uid};
+use tempfile::TempDir;
+
+use crate::report::Report;
+
+pub(crate) const ZERNEL: &str = env!("CARGO_BIN_EXE_zernel");
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub(crate) struct Lab {
+    folder: TempDir,
+    /// Jobs that compete for processors are preempted between their own clock and the probe.
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Lab {
+    pub(crate) fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        assert!(Uid::effective().is_root(), "this test loads probes: run `cargo xtask test`");
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        enter_private_network();
+        // Not /tmp, which may be in memory: one loop has to wait for a disk.
+        let folder = tempfile::Builder::new().prefix("zernel-").tempdir_in("/var/tmp").unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+        let lab = Self { folder, _turn: turn };
+        lab.configure("");
+        lab
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub(crate) fn configure(&self, toml: &str) {
+        fs::write(self.path("zernel.toml"), toml).unwrap();
+    }
+
+    /// The report that [`Self::watched`] asks for.
+    pub(crate) fn report(&self) -> Report {
+        Report::read(self.folder.path())
+    }
+
+    /// `words` as a command that runs here, and not as if under the sudo that started the tests.
+    pub(crate) fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).current_dir(&self.folder).stdin(Stdio::null());
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"SUDO_") {
+                command.env_remove(name);
+            }
+        }
+        command.envs([("GLOO_SOCKET_IFNAME", "lo"), ("PYTHONDONTWRITEBYTECODE", "1")]);
+        command.env("TMPDIR", self.folder.path());
+        command
+    }
+
+    /// `job` under `zernel run`.
+    pub(crate) fn watched(&self, job: &[impl AsRef<OsStr>]) -> Command {
+        let options = ["--json", "report.json", "--config", "zernel.toml"];
+        let mut command = self.command(&[&[ZERNEL, "run"], &options[..], &["--"]].concat());
+        command.args(job);
+        command
+    }
+
+    /// Starts `command` as a shell starts a job, in a process group of its own.
+    pub(crate) fn start(&self, command: &mut Command) -> Running<'_> {
+        let file = |name| File::create(self.path(name)).unwrap();
+        let child = command.stdout(file("stdout")).stderr(file("stderr")).process_group(0).spawn();
+        Running { lab: self, child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")) }
+    }
+
+    pub(crate) fn run(&self, command: &mut Command) -> Outcome {
+        self.start(command).finish()
+    }
+
+    pub(crate) fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) {
+        let deadline = Instant::now() + PATIENCE;
+        while !condition() {
+            assert!(
+                Instant::now() < deadline,
+                "gave up waiting until {what}\n{}",
+                self.read("stderr")
+            );
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+pub(crate) struct Running<'a> {
+    lab: &'a Lab,
+    pub(crate) child: Child,
+}
+
+impl Running<'_> {
+    /// Its process id, which is also that of its process group.
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
+    }
+
+    pub(crate) fn wait_for_output(&mut self, text: &str) {
+        self.lab.wait_until(&format!("the job prints {text}"), || {
+            let ended = self.child.try_wait().unwrap().is_some();
+            let printed = self.lab.read("stdout").contains(text);
+            assert!(printed || !ended, "it ended without {text}\n{}", self.lab.read("stderr"));
+            printed
+        });
+    }
+
+    pub(crate) fn finish(&mut self) -> Outcome {
+        self.lab.wait_until("the command ends", || self.child.try_wait().unwrap().is_some());
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| self.lab.read(name));
+        Outcome { status: self.child.wait().unwrap(), stdout, stderr }
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            killpg(self.pid(), Signal::SIGKILL).ok();
+        }
+    }
+}
+
+pub(crate) struct Outcome {
+    pub(crate) status: ExitStatus,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub(crate) fn exits_with(&self, code: i32) -> &Self {
+        assert_eq!(self.status.code(), Some(code), "{}\n{}", self.status, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn says(&self, text: &str) -> &Self {
+        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        self
+    }
+
+    /// Zernel has said one thing, and all of `parts` are in it.
+    #[track_caller]
+    pub(crate) fn says_only(&self, parts: &[&str]) -> &Self {
+        let own = |line: &&str| line.starts_with("zernel: ");
+        assert_eq!(self.stderr.lines().filter(own).count(), 1, "{}", self.stderr);
+        for part in parts {
+            self.says(part);
+        }
+        self
+    }
+}
+
+/// Moves this thread to a network that has nothing but loopback. PyTorch's rendezvous listens on
+/// every interface.
+#[allow(unsafe_code)]
+fn enter_private_network() {
+    unshare(CloneFlags::CLONE_NEWNET).unwrap();
+    let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 },
+    };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(u8::cast_signed));
+    // SAFETY: `request` is the structure that this ioctl reads, and outlives the call.
+    assert_eq!(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) }, 0);
+}

@@ -1,0 +1,94 @@
+//! The job keeps its input, output, signals and exit status, and ends only when it would have.
+
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use crate::lab::{Lab, Running};
+use crate::report::number;
+use crate::torch::{alone, python};
+
+/// Starts a job that trains until the file `stop` exists, and waits for its tenth step.
+fn start_training(lab: &Lab) -> (Running<'_>, Pid) {
+    let mut zernel = lab.start(&mut lab.watched(&alone("until_told.py")));
+    zernel.wait_for_output("step 10\n");
+    (zernel, Pid::from_raw(lab.read("trainer.pid").parse().unwrap()))
+}
+
+/// The report has the steps that the job printed, and perhaps the one that it was about to.
+fn reports_the_steps_so_far(lab: &Lab) {
+    let printed = lab.read("stdout").lines().count() as f64;
+    let steps = number(lab.report().metric("steps"));
+    assert!(steps == printed || steps == printed + 1.0, "{steps} steps, and {printed} printed");
+    assert!(lab.read("stderr").contains("PhaseTimePct"));
+}
+
+#[test]
+fn the_job_keeps_its_streams_and_its_exit_status() {
+    let lab = Lab::new();
+    fs::write(lab.path("input"), "typed\n").unwrap();
+    let mut command = lab.watched(&["sh", "-c", "cat; ls /proc/$$/fd; echo complaint >&2; exit 7"]);
+    let outcome = lab.run(command.stdin(File::open(lab.path("input")).unwrap()));
+    assert!(outcome.exits_with(7).stderr.starts_with("complaint\n"));
+    assert_eq!(outcome.stdout, "typed\n0\n1\n2\n");
+}
+
+#[test]
+fn ctrl_c_gives_the_report_so_far() {
+    let lab = Lab::new();
+    let (mut zernel, _) = start_training(&lab);
+    killpg(zernel.pid(), Signal::SIGINT).unwrap();
+    assert_eq!(zernel.finish().says("KeyboardInterrupt").status.signal(), Some(libc::SIGINT));
+    reports_the_steps_so_far(&lab);
+}
+
+#[test]
+fn a_crash_gives_the_report_so_far() {
+    let lab = Lab::new();
+    let (mut zernel, trainer) = start_training(&lab);
+    kill(trainer, Signal::SIGKILL).unwrap();
+    assert_eq!(zernel.finish().status.signal(), Some(libc::SIGKILL));
+    reports_the_steps_so_far(&lab);
+}
+
+#[test]
+fn a_signal_reaches_the_job_once_whether_it_was_sent_to_the_group_or_to_zernel() {
+    let lab = Lab::new();
+    let job = "import os, signal\n\
+               awaited = {signal.SIGINT, signal.SIGUSR1, signal.SIGTERM}\n\
+               signal.pthread_sigmask(signal.SIG_BLOCK, awaited)\n\
+               os.write(1, b'ready\\n')\n\
+               while (got := signal.sigwait(awaited)) != signal.SIGTERM: print(got.name, flush=True)";
+    let mut zernel = lab.start(&mut lab.watched(&[python(), "-c".into(), job.into()]));
+    zernel.wait_for_output("ready");
+    killpg(zernel.pid(), Signal::SIGINT).unwrap();
+    zernel.wait_for_output("SIGINT");
+    kill(zernel.pid(), Signal::SIGUSR1).unwrap();
+    zernel.wait_for_output("SIGUSR1");
+    kill(zernel.pid(), Signal::SIGTERM).unwrap();
+    assert_eq!(zernel.finish().exits_with(0).stdout, "ready\nSIGINT\nSIGUSR1\n");
+}
+
+#[test]
+fn the_job_trains_on_while_zernel_is_stopped_and_no_step_is_lost() {
+    let lab = Lab::new();
+    let (mut zernel, _) = start_training(&lab);
+    kill(zernel.pid(), Signal::SIGSTOP).unwrap();
+    fs::write(lab.path("stop"), "").unwrap();
+    zernel.wait_for_output("finished");
+    kill(zernel.pid(), Signal::SIGCONT).unwrap();
+    zernel.finish().exits_with(0);
+    lab.report().agrees_with_own_clocks(1);
+}
+
+#[test]
+fn the_job_trains_on_when_zernel_is_killed() {
+    let lab = Lab::new();
+    let (mut zernel, _) = start_training(&lab);
+    kill(zernel.pid(), Signal::SIGKILL).unwrap();
+    assert_eq!(zernel.finish().status.signal(), Some(libc::SIGKILL));
+    fs::write(lab.path("stop"), "").unwrap();
+    lab.wait_until("the job finishes", || lab.read("stdout").ends_with("finished\n"));
+}
