@@ -102,7 +102,12 @@ impl Uprobes {
 
 /// perf-event2's own `UProbe` is no `Event`, so the two fields that it stands for are set here.
 fn open_uprobe(path: &CStr, offset: u64, pid: i32) -> io::Result<perf_event::Counter> {
-    let mut builder = perf_event::Builder::new(Dynamic::builder("uprobe")?.build()?);
+    let mut uprobe = Dynamic::builder("uprobe")?;
+    // `retprobe` and `ref_ctr_offset`.
+    for unused in uprobe.params().map(String::from).collect::<Vec<_>>() {
+        uprobe.field(&unused, 0)?;
+    }
+    let mut builder = perf_event::Builder::new(uprobe.build()?);
     let attributes = builder.attrs_mut();
     attributes.uprobe_path = path.as_ptr() as u64;
     attributes.probe_offset = offset;

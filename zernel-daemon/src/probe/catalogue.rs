@@ -128,6 +128,12 @@ const LABELS: &[&[Row]] = &[
     ],
 ];
 
+const GRADIENT_WAIT: Row = Row("c10d::Reducer::finalize_backward", At::Span(Region::GradientWait));
+const WORK_WAIT: Row = Row("c10d::Work::wait", At::Span(Region::CollectiveWait));
+/// Where processors are scarce, the Gloo thread that this wakes takes the trainer's, and runs much
+/// of the collective before the trainer gets to wait for it.
+const GLOO_HANDOVER: Row = Row("c10d::ProcessGroupGloo::enqueue", At::Span(Region::CollectiveWait));
+
 const CATALOGUE: &[Entry] = &[
     Entry {
         library: Library::Torch,
@@ -142,10 +148,7 @@ const CATALOGUE: &[Entry] = &[
     Entry {
         library: Library::Torch,
         signals: &[Signal::CollectiveWait],
-        recipes: &[&[
-            Row("c10d::Reducer::finalize_backward", At::Span(Region::GradientWait)),
-            Row("c10d::Work::wait", At::Span(Region::CollectiveWait)),
-        ]],
+        recipes: &[&[GRADIENT_WAIT, WORK_WAIT, GLOO_HANDOVER], &[GRADIENT_WAIT, WORK_WAIT]],
     },
     Entry {
         library: Library::Torch,
