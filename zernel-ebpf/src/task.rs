@@ -45,9 +45,10 @@ impl Task {
     #[inline(always)]
     pub(crate) fn argument(ctx: &BtfTracePointContext, index: usize) -> (Self, u32) {
         let task: *const u8 = ctx.arg(index);
+        let offset = offset!(task_tid) as usize;
         // This runs at every context switch on the node, so it is a plain load and no helper call.
         // SAFETY: the verifier checks it against the argument's BTF type.
-        let tid = unsafe { task.add(offset!(task_tid) as usize).cast::<u32>().read() };
+        let tid = unsafe { task.add(offset).cast::<u32>().read() };
         (Self(task as u64), tid)
     }
 

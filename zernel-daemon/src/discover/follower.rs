@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
 use std::{fs, io, thread};
 
 use anyhow::Result;
@@ -13,8 +14,12 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::libraries::{self, FileId, MAX_LIBRARIES, Mapped};
 use super::rank;
 use crate::model::{ProcessId, Setup, Signal};
-use crate::probe::{Attachment, Library, Plans, Scope, Uprobes};
+use crate::probe::{Attachment, Library, Plans, Scope, Uprobes, now};
 use crate::text::printable;
+
+/// Attaching holds up every `fork` for a moment, so it must not happen while a loader is forking an
+/// epoch's workers. After this long they are all there, and have named themselves.
+const WORKERS_SETTLE: Duration = Duration::from_millis(100);
 
 /// Why a process is looked at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +65,15 @@ impl Follower {
     }
 
     pub(crate) fn look_at(&self, process: ProcessId, reason: Reason) {
-        self.requests.send(Request::Look(process, reason)).ok();
+        let (requests, request) = (self.requests.clone(), Request::Look(process, reason));
+        if reason == Reason::ForkedInLoop {
+            tokio::spawn(async move {
+                tokio::time::sleep(WORKERS_SETTLE).await;
+                requests.send(request).ok();
+            });
+        } else {
+            requests.send(request).ok();
+        }
     }
 
     pub(crate) fn release(&self, process: ProcessId) {
@@ -91,7 +104,8 @@ impl Attacher {
                 Request::Look(process, reason) => {
                     let mapped = self.worth_probing(process, reason);
                     if !mapped.is_empty() {
-                        self.update(process, &mapped, processes.entry(process).or_default());
+                        let followed = processes.entry(process).or_default();
+                        self.update(process, reason, &mapped, followed);
                     }
                 }
                 Request::Release(process) => {
@@ -105,12 +119,12 @@ impl Attacher {
 
     /// The known libraries of `process` if one is a framework, else none.
     fn worth_probing(&self, process: ProcessId, reason: Reason) -> Vec<Mapped> {
-        let is_loader = || {
-            let name = fs::read(format!("/proc/{}/comm", process.pid));
-            reason == Reason::ForkedInLoop || name.is_ok_and(|name| name == b"pt_data_worker\n")
-        };
-        // Loader workers come and go with every epoch, faster than perf uprobes can be removed.
-        if !self.scope.holds(process) || (!self.uprobes.are_cheap() && is_loader()) {
+        let name = fs::read(format!("/proc/{}/comm", process.pid));
+        // Old releases do not name their workers. Those come and go with every epoch, faster than
+        // perf uprobes can be removed.
+        let is_loader = name.is_ok_and(|name| name == b"pt_data_worker\n")
+            || (reason == Reason::ForkedInLoop && !self.uprobes.are_cheap());
+        if is_loader || !self.scope.holds(process) {
             return Vec::new();
         }
         match libraries::mapped_by(process.pid) {
@@ -124,7 +138,13 @@ impl Attacher {
         }
     }
 
-    fn update(&mut self, process: ProcessId, mapped: &[Mapped], followed: &mut Followed) {
+    fn update(
+        &mut self,
+        process: ProcessId,
+        reason: Reason,
+        mapped: &[Mapped],
+        followed: &mut Followed,
+    ) {
         for mapped in mapped {
             if followed.files.contains_key(&mapped.file) || followed.files.len() >= MAX_LIBRARIES {
                 continue;
@@ -141,6 +161,9 @@ impl Attacher {
                     None
                 });
             followed.files.insert(mapped.file.clone(), attachment);
+        }
+        if reason != Reason::Mapped {
+            followed.setup.caught_up = Some(now());
         }
         followed.setup.rank = rank::claimed_by(process.pid).or(followed.setup.rank);
         self.outbox.send(Finding::Setup(process, followed.setup.clone())).ok();

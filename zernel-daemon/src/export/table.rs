@@ -28,7 +28,7 @@ impl Display for Table<'_> {
             backends.join(", ")
         )?;
 
-        writeln!(f, " rank   steps      p50      p99     time  {}", HEADINGS.join(" "))?;
+        writeln!(f, " rank  steps     p50     p99    time {}", HEADINGS.join(" "))?;
         for rank in ranks {
             write_rank(f, rank)?;
         }
@@ -55,7 +55,7 @@ fn write_rank(f: &mut Formatter<'_>, rank: &TrainReport) -> fmt::Result {
         None => ["-".into(), "-".into()],
     };
     let (steps, time) = (metrics.steps, duration(metrics.wall_seconds));
-    write!(f, "{:>5} {steps:>7} {p50:>8} {p99:>8} {time:>8} ", rank.rank)?;
+    write!(f, "{:>5} {steps:>6} {p50:>7} {p99:>7} {time:>7}", rank.rank)?;
     for ((phase, share), heading) in
         Phase::ALL.into_iter().zip(metrics.phase_time_pct.shares()).zip(HEADINGS)
     {

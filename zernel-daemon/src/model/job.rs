@@ -51,6 +51,11 @@ impl Job {
         is_new
     }
 
+    /// The warnings so far. A report has these first, and may add more.
+    pub(crate) fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     /// The processes that have not been seen to exit.
     pub(crate) fn living(&self) -> impl Iterator<Item = ProcessId> {
         self.processes.iter().filter(|(_, process)| process.exited.is_none()).map(|(&id, _)| id)
@@ -75,11 +80,23 @@ impl Job {
             trainers.iter().map(|(_, p, t)| (p.setup.rank, t.began, t.ended)).collect();
         let mut phases = PhaseTimes::default();
         let mut ranks = Vec::new();
+        let mut warnings = self.warnings.clone();
         for ((id, process, trainer), (rank, rank_assumed)) in
             trainers.into_iter().zip(number(&claims))
         {
             phases += trainer.ledger.phases;
-            ranks.extend(process.metrics(id.started).map(|metrics| TrainReport {
+            let Some(metrics) = process.metrics(id.started) else { continue };
+            if metrics
+                .step_seconds
+                .is_some_and(|s| process.may_have_missed_steps(id.started, s.p50))
+            {
+                warnings.push(format!(
+                    "rank {} began to train as soon as it was forked, so its first steps may be \
+                     missing; start it with `spawn` to have them all",
+                    rank.0
+                ));
+            }
+            ranks.push(TrainReport {
                 rank: rank.0,
                 rank_assumed,
                 pid: id.pid.0,
@@ -87,7 +104,7 @@ impl Job {
                 metrics,
                 offload: (),
                 pipeline: (),
-            }));
+            });
         }
         ranks.sort_by_key(|report| report.rank);
         Report {
@@ -97,7 +114,7 @@ impl Job {
             verdict: (),
             topology: (),
             ranks,
-            warnings: self.warnings.clone(),
+            warnings,
         }
     }
 }

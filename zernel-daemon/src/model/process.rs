@@ -28,6 +28,8 @@ pub(crate) struct Setup {
     pub(crate) has_cuda: bool,
     /// The rank in its environment.
     pub(crate) rank: Option<Rank>,
+    /// When its probes were in place, if it was forked with its framework already loaded.
+    pub(crate) caught_up: Option<Nanos>,
 }
 
 #[derive(Default)]
@@ -92,6 +94,14 @@ impl Process {
                 .cloned()
                 .and_then(StepTimes::summary),
             synced_bytes_per_step: (),
+        })
+    }
+
+    /// Whether a step would have fitted before the probes came, and the loop was running when they did.
+    pub(super) fn may_have_missed_steps(&self, started: Nanos, step_seconds: f64) -> bool {
+        self.setup.caught_up.zip(self.trainer).is_some_and(|(probed, trainer)| {
+            (probed - started).as_secs_f64() > step_seconds
+                && (trainer.began - probed).as_secs_f64() < step_seconds
         })
     }
 

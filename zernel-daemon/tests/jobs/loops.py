@@ -33,8 +33,8 @@ def textbook():
 
 def forked_workers():
     model, optimizer = model_and_optimizer()
-    batches = loader(12, 0.08, num_workers=2, multiprocessing_context="fork")
-    for _ in range(4):
+    batches = loader(25, 0.12, num_workers=2, multiprocessing_context="fork")
+    for _ in range(3):
         epoch(model, optimizer, batches)
 
 
@@ -79,7 +79,9 @@ def accumulation():
 def several_optimizers():
     model = network()
     kinds = [torch.optim.Adam, torch.optim.RMSprop, torch.optim.SGD]
-    optimizers = [kind(block.parameters(), lr=1e-3) for kind, block in zip(kinds, model, strict=True)]
+    optimizers = [
+        kind(block.parameters(), lr=1e-3) for kind, block in zip(kinds, model, strict=True)
+    ]
     for batch in clock.batches(loader()):
         backpropagate(model, batch)
         update(*optimizers)
@@ -180,7 +182,7 @@ def saving_checkpoints():
     model, optimizer = model_and_optimizer()
     for _ in range(4):
         epoch(model, optimizer, loader(10))
-        with open("model.pt", "wb") as file:
+        with Path("model.pt").open("wb") as file:
             torch.save([model.state_dict(), optimizer.state_dict()], file)
             os.fsync(file.fileno())
     epoch(model, optimizer, loader(1))
@@ -208,8 +210,8 @@ def reading_from_disk():
 
 def compiled(model, optimize, optimizer):
     """Compiling is in the first step, so there are enough steps for the others to matter."""
-    for batch in clock.batches(loader(150)):
-        with clock.compute_unless_asleep():
+    for batch in clock.batches(loader(300)):
+        with clock(COMPUTE) if clock.steps else clock.compute_unless_asleep():
             loss = loss_of(model, batch)
         with clock(COMPUTE):
             loss.backward()

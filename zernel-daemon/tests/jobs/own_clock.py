@@ -4,7 +4,7 @@ import json
 import os
 from contextlib import contextmanager
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, thread_time
 
 DATA = "data_loading"
 COMPUTE = "gpu_compute"
@@ -54,10 +54,10 @@ class Clock:
     @contextmanager
     def compute_unless_asleep(self, otherwise=UNKNOWN):
         """For a forward that also blocks: on the disk, or while the C++ compiler runs."""
-        began, awake = perf_counter(), _seconds_awake()
         with self(COMPUTE):
+            awake, began = _seconds_awake(), perf_counter()
             yield
-        asleep = perf_counter() - began - (_seconds_awake() - awake)
+            asleep = awake - _seconds_awake() + perf_counter() - began
         self.seconds[COMPUTE] -= asleep
         self.seconds[otherwise] += asleep
 
@@ -74,5 +74,6 @@ class Clock:
 
 
 def _seconds_awake():
-    running, runnable, _ = Path("/proc/thread-self/schedstat").read_text().split()
-    return (int(running) + int(runnable)) / 1e9
+    # The file's own running time lags by up to a scheduler tick.
+    _, runnable, _ = Path("/proc/thread-self/schedstat").read_text().split()
+    return thread_time() + int(runnable) / 1e9

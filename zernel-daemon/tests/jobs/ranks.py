@@ -36,7 +36,8 @@ def ddp():
     optimizer = torch.optim.Adam(model.parameters())
 
     def after_the_last_gradient(_, bucket):
-        reduced = dist.all_reduce(bucket.buffer().div_(2), async_op=True).get_future()
+        mean = bucket.buffer().div_(2)
+        reduced = clock.timed(COLLECTIVE, dist.all_reduce)(mean, async_op=True).get_future()
         if bucket.is_last():
             clock.switch(COLLECTIVE)
         return reduced.then(lambda done: done.value()[0])
@@ -50,7 +51,9 @@ def fsdp():
     from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
     policy = ModuleWrapPolicy([torch.nn.Linear])
-    model = FullyShardedDataParallel(network(), auto_wrap_policy=policy, device_id=torch.device("cpu"))
+    model = FullyShardedDataParallel(
+        network(), auto_wrap_policy=policy, device_id=torch.device("cpu")
+    )
     time_every_wait()
     epoch(model, torch.optim.Adam(model.parameters()), uneven_loader())
 

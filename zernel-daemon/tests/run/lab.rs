@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{SigHandler, Signal, killpg, signal};
 use nix::unistd::{Pid, Uid};
 use tempfile::TempDir;
 
@@ -35,6 +35,10 @@ impl Lab {
         assert!(Uid::effective().is_root(), "this test loads probes: run `cargo xtask test`");
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         enter_private_network();
+        #[allow(unsafe_code)]
+        // SAFETY: the default action is no handler. A test run in the background ignores Ctrl-C,
+        // and its jobs would inherit that.
+        unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }.unwrap();
         // Not /tmp, which may be in memory: one loop has to wait for a disk.
         let folder = tempfile::Builder::new().prefix("zernel-").tempdir_in("/var/tmp").unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();

@@ -13,6 +13,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
@@ -25,6 +26,9 @@ use crate::config::Config;
 use crate::export::{self, Table};
 use crate::model::{Job, JobInfo};
 use crate::monitor::Monitor;
+
+/// Warnings are given as they arise. After a job this long, they are given again with the report.
+const SCROLLED_AWAY: Duration = Duration::from_secs(300);
 
 /// Run a training job and report where its time went
 ///
@@ -64,6 +68,7 @@ async fn supervise(
     let monitor = Monitor::start(config)?;
     let relay = Relay::listen(monitor.scope()).context("cannot catch signals")?;
     let info = name::job_info(command, caller);
+    let started = Instant::now();
     let mut child = match launcher.spawn() {
         Ok(child) => child,
         Err(failure) => {
@@ -78,13 +83,13 @@ async fn supervise(
     let status = relay.wait_for(&mut child).await.context("cannot wait for the job")?;
     drop(stop);
     match watching.await {
-        Ok(job) => publish(&job, info, output),
+        Ok(job) => publish(&job, info, started.elapsed(), output),
         Err(error) => log::error!("there is no report, because watching the job failed: {error}"),
     }
     Ok(signals::end_as(status))
 }
 
-fn publish(job: &Job, info: JobInfo, output: Option<Output<'_>>) {
+fn publish(job: &Job, info: JobInfo, lasted: Duration, output: Option<Output<'_>>) {
     let report = job.report(info);
     // The file first: after a hang-up it is all that is left.
     let unsaved = output.and_then(|output| {
@@ -94,7 +99,7 @@ fn publish(job: &Job, info: JobInfo, output: Option<Output<'_>>) {
     if !report.ranks.is_empty() {
         write!(std::io::stderr(), "\n{}", Table(&report).to_string()).ok();
     } else if !report.warnings.is_empty() {
-        log::info!("no training was seen; the warning above says why");
+        // They say why there is no table.
     } else if job.has_framework() {
         log::info!(
             "no training was seen: PyTorch was loaded, but no process ran a backward pass or an \
@@ -105,6 +110,10 @@ fn publish(job: &Job, info: JobInfo, output: Option<Output<'_>>) {
             "no training was seen: no process loaded PyTorch. Give the command that itself trains, \
              and not one that hands the job to a server, as sbatch, ssh and docker do"
         );
+    }
+    let still_in_view = if lasted < SCROLLED_AWAY { job.warnings().len() } else { 0 };
+    for warning in &report.warnings[still_in_view..] {
+        log::warn!("{warning}");
     }
     if let Some((error, json)) = unsaved {
         log::error!("{error:#}. Here it is instead:\n{}", json.trim_end());

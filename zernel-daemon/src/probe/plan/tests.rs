@@ -1,1 +1,109 @@
+//! Planning on small libraries that the system's C compiler assembles for each test.
 
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+use tempfile::NamedTempFile;
+use zernel_common::{Action, Region};
+
+use super::*;
+
+const EXECUTE: &str = "_ZN5torch8autograd6Engine7executeERKSt6vectorIiE";
+const ENTER_NEW: &str = "_ZN5torch8autograd8profiler25record_function_enter_newE";
+const END: &str = "_ZN2at14RecordFunction3endEv";
+const PLAIN: &str = "endbr64; push %rbx; pop %rbx; ret";
+
+fn library(functions: &[(&str, &str)]) -> NamedTempFile {
+    let mut source = tempfile::Builder::new().suffix(".s").tempfile().unwrap();
+    for (name, body) in functions {
+        writeln!(source, ".globl {name}; .type {name}, @function; {name}: {body}").unwrap();
+        writeln!(source, ".size {name}, . - {name}").unwrap();
+    }
+    let built = NamedTempFile::new().unwrap();
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-nostdlib", "-Wa,--noexecstack", "-Wl,-z,noseparate-code"]);
+    assert!(cc.arg(source.path()).arg("-o").arg(built.path()).status().unwrap().success());
+    built
+}
+
+fn plan(library: &NamedTempFile) -> Result<Plan, ElfError> {
+    Plan::make(Library::Torch, &File::open(library).unwrap())
+}
+
+#[test]
+fn sites_are_file_offsets_of_the_right_instructions_with_the_exit_first() {
+    let library = library(&[("_ZN5torch8autograd6Engine11execute_nowEv", PLAIN), (EXECUTE, PLAIN)]);
+    let (plan, bytes) = (plan(&library).unwrap(), fs::read(&library).unwrap());
+    let found: Vec<_> = plan.sites.iter().map(|s| (bytes[s.offset as usize], s.hook)).collect();
+    assert_eq!(found, [(0xc3, Hook::new(Action::Leave)), (0x53, Hook::call(Region::Backward))]);
+    assert_eq!(plan.signals, [Signal::Backward]);
+}
+
+#[test]
+fn labels_are_read_in_both_of_libstdcxxs_abis_and_not_in_libcxxs() {
+    for (string, readable) in [
+        ("RKSs", true),
+        ("RKNSt7__cxx1112basic_stringIcEE", true),
+        ("RKNSt3__112basic_stringIcEE", false),
+    ] {
+        let plan =
+            plan(&library(&[(&format!("{ENTER_NEW}{string}"), PLAIN), (END, PLAIN)])).unwrap();
+        assert_eq!(plan.signals.contains(&Signal::BatchFetch), readable, "{string}");
+        assert_eq!(plan.problems[0].contains("libstdc++ string"), !readable, "{string}");
+    }
+}
+
+#[test]
+fn a_function_that_does_not_decode_gets_no_probe_at_all() {
+    let plan = plan(&library(&[(EXECUTE, "push %rbx; .byte 6; ret")])).unwrap();
+    assert_eq!((plan.sites, plan.signals), (vec![], vec![]));
+    let problem = "`torch::autograd::Engine::execute` is not safe to probe (it does not decode)";
+    assert_eq!(plan.problems[1], problem);
+}
+
+#[test]
+fn a_file_cannot_ask_for_endless_breakpoints() {
+    let error = plan(&library(&[(EXECUTE, "push %rbx; .rept 200; ret; .endr")])).unwrap_err();
+    assert_eq!(error.to_string(), "its functions have too many exits");
+}
+
+#[test]
+fn a_plan_is_kept_until_its_file_changes() {
+    let library = library(&[(EXECUTE, PLAIN)]);
+    let mut plans = Plans::default();
+    let mut get = || plans.get(Library::Torch, &File::open(&library).unwrap());
+    assert!(Arc::ptr_eq(&get().unwrap(), &get().unwrap()));
+    File::options().write(true).open(&library).unwrap().set_len(100).unwrap();
+    assert_eq!(get().unwrap_err().to_string(), "it is cut short");
+}
+
+#[test]
+fn a_damaged_file_is_refused_or_planned_within_its_bounds() {
+    let whole = fs::read(library(&[(EXECUTE, PLAIN), (END, PLAIN)])).unwrap();
+    // The file is mostly padding.
+    let used: Vec<_> = (0..whole.len()).filter(|&at| whole[at] != 0).collect();
+    let damage = vec((prop::sample::select(used), 0..8usize, any::<u8>()), 1..6);
+    let config = ProptestConfig {
+        cases: 3000,
+        rng_seed: RngSeed::Fixed(0x5eed),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
+    let file = tempfile::tempfile().unwrap();
+    let outcome = TestRunner::new(config).run(&damage, |damage| {
+        let mut bytes = whole.clone();
+        for (at, beyond, value) in damage {
+            bytes[(at + beyond) % whole.len()] = value;
+        }
+        file.write_all_at(&bytes, 0).unwrap();
+        let sites = Plan::make(Library::Torch, &file).map(|plan| plan.sites).unwrap_or_default();
+        prop_assert!(sites.iter().all(|site| site.offset < whole.len() as u64));
+        Ok(())
+    });
+    outcome.unwrap();
+}
