@@ -1,1 +1,38 @@
+//! Sets up, demonstrates and checks Zernel. All that it installs goes into one cache folder,
+//! except for rustup's own components.
 
+mod check;
+mod demo;
+mod python;
+mod setup;
+mod shell;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Sets up, demonstrates and checks Zernel
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what building the probes needs: rust-src and bpf-linker
+    Setup,
+    /// Build Zernel, install PyTorch, and show the phases of examples/train.py
+    Demo(demo::Args),
+    /// Run every check: formatting, lints, unit tests, and real jobs under the real probes
+    Test(check::Args),
+}
+
+/// Runs the task that this process's arguments name.
+pub fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Setup => setup::install().map(drop),
+        Task::Demo(args) => demo::run(&args),
+        Task::Test(args) => check::run(&args),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

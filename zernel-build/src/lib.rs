@@ -78,8 +78,12 @@ impl Toolchain {
 
     /// `bpf-linker`, if it is installed. The one that was built for this compiler wins.
     pub fn linker(&self) -> Option<PathBuf> {
-        let own = self.tools.join("bin/bpf-linker");
-        if own.is_file() { Some(own) } else { on_path("bpf-linker") }
+        Some(self.own_linker()).filter(|own| own.is_file()).or_else(|| on_path("bpf-linker"))
+    }
+
+    /// Where the `bpf-linker` for this compiler belongs.
+    pub fn own_linker(&self) -> PathBuf {
+        self.tools.join("bin/bpf-linker")
     }
 
     /// Compiles the probes and returns the path of their object file.

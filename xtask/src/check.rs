@@ -1,0 +1,113 @@
+//! `cargo xtask test`.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use zernel_build::{Toolchain, on_path, workspace};
+
+use crate::python::{self, LINTERS, NEWEST_TORCH};
+use crate::setup;
+use crate::shell::{self, both, cargo, runs_as_root};
+
+/// Always the whole workspace: with fewer packages cargo picks other features, and builds again.
+const TEST: [&str; 3] = ["test", "--locked", "--workspace"];
+
+/// With any option, only the end-to-end tests run.
+#[derive(clap::Args, Default, PartialEq)]
+pub(crate) struct Args {
+    /// Only the end-to-end tests, on this release of PyTorch
+    #[arg(long, value_name = "VERSION")]
+    torch: Option<String>,
+    /// Only the end-to-end tests, with this Python, which has PyTorch and Lightning
+    #[arg(long, value_name = "PATH", conflicts_with = "torch")]
+    python: Option<PathBuf>,
+    /// Only the end-to-end tests, with the loops on a stripped copy of the library
+    #[arg(long)]
+    stripped: bool,
+    /// Only the end-to-end tests whose names hold one of these
+    #[arg(value_name = "NAME")]
+    filters: Vec<String>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let everything = *args == Args::default();
+    let python = || {
+        let torch = args.torch.as_deref().unwrap_or(NEWEST_TORCH);
+        let linters = if everything { &LINTERS[..] } else { &[] };
+        match &args.python {
+            Some(python) => Ok(std::path::absolute(python)?),
+            None => {
+                python::with_torch(torch, &[python::test_requirements(torch), linters].concat())
+            }
+        }
+    };
+    let build = || {
+        let toolchain = setup::install()?;
+        if everything {
+            lint_rust(&toolchain)?;
+        }
+        shell::run(cargo().args(TEST).arg("--no-run"))
+    };
+    let (python, ()) = both(python, build)?;
+    if everything {
+        lint_python(&python)?;
+        shell::run(cargo().args(TEST).args(["--lib", "--test=timeline"]))?;
+    }
+    test_end_to_end(args, &python)
+}
+
+fn lint_rust(toolchain: &Toolchain) -> Result<()> {
+    let deny = ["--", "--deny=warnings"];
+    shell::run(cargo().args(["fmt", "--all", "--check"]))?;
+    shell::run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets"]).args(deny))?;
+    // Again for the probes' own target, where their `cfg` differs.
+    shell::run(toolchain.cargo_for_probes("clippy", &workspace().join("target/probes"))?.args(deny))
+}
+
+fn lint_python(python: &Path) -> Result<()> {
+    for tool in [&["ruff", "check"][..], &["ruff", "format", "--check"], &["mypy"]] {
+        shell::run(Command::new(python).arg("-m").args(tool))?;
+    }
+    Ok(())
+}
+
+fn test_end_to_end(args: &Args, python: &Path) -> Result<()> {
+    let skipped = cannot_run(&torch_of(python)?);
+    let mut command = cargo();
+    command
+        .args(TEST)
+        .arg("--test=run")
+        .args(runs_as_root(&["ZERNEL_TEST_PYTHON", "ZERNEL_TEST_STRIPPED"])?)
+        .args(["--", "--test-threads=1", "--nocapture"])
+        .args(skipped.iter().map(|(name, _)| format!("--skip={name}")))
+        .args(&args.filters)
+        .env("ZERNEL_TEST_PYTHON", python)
+        .envs(args.stripped.then_some(("ZERNEL_TEST_STRIPPED", "1")));
+    let outcome = shell::run(&mut command);
+    for (name, reason) in skipped {
+        eprintln!("SKIPPED {name}: {reason}");
+    }
+    outcome
+}
+
+/// The tests that this machine or this release cannot run, and why.
+fn cannot_run(torch: &str) -> Vec<(&'static str, &'static str)> {
+    let before = |release| python::minor(torch).is_some_and(|minor| minor < release);
+    [
+        ("sudo::", "sudo is not installed", on_path("sudo").is_none()),
+        ("loops::compiled_model", "torch.compile needs g++", on_path("g++").is_none()),
+        ("loops::fsdp2", "`fully_shard` is public from PyTorch 2.6", before(6)),
+    ]
+    .into_iter()
+    .filter_map(|(name, reason, applies)| applies.then_some((name, reason)))
+    .collect()
+}
+
+fn torch_of(python: &Path) -> Result<String> {
+    let ask = "import torch; print(torch.__version__, end='')";
+    let answer = Command::new(python).args(["-c", ask]).stderr(Stdio::inherit()).output();
+    let answer = answer.with_context(|| format!("cannot run {}", python.display()))?;
+    ensure!(answer.status.success(), "{} cannot import torch", python.display());
+    Ok(String::from_utf8(answer.stdout)?)
+}

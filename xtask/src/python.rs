@@ -1,0 +1,51 @@
+//! Virtual environments with PyTorch, one per release, in Zernel's cache.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::run;
+
+/// The release of the demo and of CI.
+pub(crate) const NEWEST_TORCH: &str = "2.16.0";
+pub(crate) const LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
+
+/// The minor number of a release of PyTorch 2.
+pub(crate) fn minor(torch: &str) -> Option<u32> {
+    torch.strip_prefix("2.")?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// What the test jobs import beside `torch`.
+pub(crate) fn test_requirements(torch: &str) -> &'static [&'static str] {
+    match minor(torch) {
+        Some(..=2) => &["lightning==2.3.3", "numpy<2", "setuptools<70"],
+        _ => &["lightning==2.6.6", "numpy"],
+    }
+}
+
+/// The Python of an environment that has this release of PyTorch and `others`.
+pub(crate) fn with_torch(torch: &str, others: &[&str]) -> Result<PathBuf> {
+    let folder = zernel_build::cache()?.join(format!("torch-{torch}"));
+    let python = folder.join("bin/python");
+    // Written last, so that an installation that was cut short is taken up again.
+    let receipt = folder.join("installed.txt");
+    let installed = fs::read_to_string(&receipt).ok().filter(|_| python.exists());
+    if installed.is_none() {
+        run(Command::new("python3").args(["-m", "venv"]).arg(&folder)).context(
+            "cannot make a virtual environment. Install Python 3.10 or later, and on Debian or \
+             Ubuntu the package python3-venv",
+        )?;
+    }
+
+    let torch = format!("torch=={torch}");
+    let wanted = [&[torch.as_str()], others].concat();
+    let installed = installed.unwrap_or_default();
+    if !wanted.iter().all(|requirement| installed.lines().any(|line| line == *requirement)) {
+        eprintln!("\nInstalling PyTorch into {}. It takes about 6 GB.", folder.display());
+        run(Command::new(&python).args(["-m", "pip", "install", "--quiet"]).args(&wanted))?;
+        fs::write(receipt, format!("{installed}{}\n", wanted.join("\n")))?;
+    }
+    Ok(python)
+}
