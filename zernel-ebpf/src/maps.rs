@@ -57,6 +57,7 @@ pub(crate) fn thread(tid: u32) -> Option<&'static mut Thread> {
     (!thread.has_exited()).then_some(thread)
 }
 
+#[allow(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit the stack")]
 pub(crate) fn add_thread(tid: u32) -> Option<&'static mut Thread> {
     THREADS.insert(tid, &NEW_THREAD, BPF_NOEXIST.into()).ok()?;
     thread(tid)

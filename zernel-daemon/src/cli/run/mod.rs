@@ -97,7 +97,8 @@ fn publish(job: &Job, info: JobInfo, lasted: Duration, output: Option<Output<'_>
         output.write(&json).err().map(|error| (error, json))
     });
     if !report.ranks.is_empty() {
-        write!(std::io::stderr(), "\n{}", Table(&report).to_string()).ok();
+        // In one piece, as the job's children may still be writing.
+        std::io::stderr().write_all(format!("\n{}", Table(&report)).as_bytes()).ok();
     } else if !report.warnings.is_empty() {
         // They say why there is no table.
     } else if job.has_framework() {
