@@ -57,7 +57,8 @@ impl Follower {
         thread::Builder::new()
             .name("detach".into())
             .spawn(|| to_detach.into_iter().for_each(drop))?;
-        let attacher = Attacher { uprobes, scope, plans: Plans::default(), outbox };
+        let plans = Plans::new(uprobes.are_cheap());
+        let attacher = Attacher { uprobes, scope, plans, outbox };
         thread::Builder::new()
             .name("attach".into())
             .spawn(move || attacher.serve(inbox, &released))?;

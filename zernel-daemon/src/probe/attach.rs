@@ -71,7 +71,7 @@ impl Uprobes {
         Ok(Self::Perf(programs.collect::<Result<_>>()?))
     }
 
-    /// Whether attaching and detaching are cheap enough to do for every loader worker.
+    /// Whether attaching and detaching are cheap enough for probes that may not be needed.
     pub(crate) fn are_cheap(&self) -> bool {
         matches!(self, Self::Multi(_))
     }

@@ -48,6 +48,11 @@ impl Library {
         CATALOGUE.iter().filter(move |entry| entry.library == self)
     }
 
+    /// Rows that sharpen a signal without being needed for it.
+    pub(super) fn refinements(self) -> &'static [Row] {
+        if self == Self::Torch { TORCH_REFINEMENTS } else { &[] }
+    }
+
     /// The signals that depend on this library.
     pub(crate) fn signals(self) -> impl Iterator<Item = Signal> {
         self.entries().flat_map(|entry| entry.signals).copied()
@@ -93,7 +98,7 @@ impl Entry {
     }
 }
 
-/// Every hook in the catalogue.
+/// Every hook in the catalogue, less the refinements.
 pub(super) fn hooks() -> HashSet<Hook> {
     let hooks = CATALOGUE.iter().flat_map(Entry::rows).map(|Row(_, at)| at.hooks());
     hooks.flat_map(|(entry, exit)| [entry, exit]).flatten().collect()
@@ -128,12 +133,6 @@ const LABELS: &[&[Row]] = &[
     ],
 ];
 
-const GRADIENT_WAIT: Row = Row("c10d::Reducer::finalize_backward", At::Span(Region::GradientWait));
-const WORK_WAIT: Row = Row("c10d::Work::wait", At::Span(Region::CollectiveWait));
-/// Where processors are scarce, the Gloo thread that this wakes takes the trainer's, and runs much
-/// of the collective before the trainer gets to wait for it.
-const GLOO_HANDOVER: Row = Row("c10d::ProcessGroupGloo::enqueue", At::Span(Region::CollectiveWait));
-
 const CATALOGUE: &[Entry] = &[
     Entry {
         library: Library::Torch,
@@ -148,14 +147,17 @@ const CATALOGUE: &[Entry] = &[
     Entry {
         library: Library::Torch,
         signals: &[Signal::CollectiveWait],
-        recipes: &[&[GRADIENT_WAIT, WORK_WAIT, GLOO_HANDOVER], &[GRADIENT_WAIT, WORK_WAIT]],
+        recipes: &[&[
+            Row("c10d::Reducer::finalize_backward", At::Span(Region::GradientWait)),
+            collective("c10d::Work::wait"),
+        ]],
     },
     Entry {
         library: Library::Torch,
         signals: &[Signal::PeerWait],
         recipes: &[&[
-            Row("c10d::ProcessGroupGloo::SendWork::wait", At::Span(Region::CollectiveWait)),
-            Row("c10d::ProcessGroupGloo::RecvWork::wait", At::Span(Region::CollectiveWait)),
+            collective("c10d::ProcessGroupGloo::SendWork::wait"),
+            collective("c10d::ProcessGroupGloo::RecvWork::wait"),
             Row("c10d::ProcessGroupGloo::send", At::Entry(Hook::new(Action::Send))),
         ]],
     },
@@ -167,6 +169,25 @@ const CATALOGUE: &[Entry] = &[
         recipes: &[&[Row("__cxa_begin_catch", At::Entry(Hook::new(Action::Leave)))]],
     },
 ];
+
+/// Gloo's collectives copy their tensors in the caller, and wake a thread that may take the caller's
+/// processor. Releases differ in which of these they have.
+const TORCH_REFINEMENTS: &[Row] = &[
+    collective("c10d::ProcessGroupGloo::allreduce"),
+    collective("c10d::ProcessGroupGloo::allgather"),
+    collective("c10d::ProcessGroupGloo::broadcast"),
+    collective("c10d::ProcessGroupGloo::barrier"),
+    collective("c10d::ProcessGroupGloo::all_gather_single"),
+    collective("c10d::ProcessGroupGloo::_allgather_base"),
+    collective("c10d::ProcessGroupGloo::reduce_scatter_single"),
+    collective("c10d::ProcessGroupGloo::_reduce_scatter_base"),
+    // In an anonymous namespace.
+    collective("c10d::_GLOBAL__N_1::LambdaWork::wait"),
+];
+
+const fn collective(function: &'static str) -> Row {
+    Row(function, At::Span(Region::CollectiveWait))
+}
 
 /// The beginnings of the labels that PyTorch itself opens.
 pub(super) const BUILT_IN_LABELS: &[(&str, Region)] = &[

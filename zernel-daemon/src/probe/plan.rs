@@ -13,7 +13,7 @@ use super::elf::{Elf, ElfError, Function};
 use crate::model::Signal;
 
 const MAX_CACHED: usize = 256;
-/// PyTorch needs about 20. Each costs the kernel a breakpoint, and the file is not trusted.
+/// PyTorch needs about 40. Each costs the kernel a breakpoint, and the file is not trusted.
 const MAX_SITES: usize = 128;
 
 /// `const std::string&` in libstdc++'s old and new ABI. libc++ lays its strings out differently.
@@ -54,49 +54,61 @@ impl From<Metadata> for Version {
 }
 
 /// The plans of the files seen so far.
-#[derive(Default)]
-pub(crate) struct Plans(HashMap<(Library, Version), Arc<Plan>>);
+pub(crate) struct Plans {
+    known: HashMap<(Library, Version), Arc<Plan>>,
+    refined: bool,
+}
 
 impl Plans {
+    /// `refined` asks for the catalogue's refinements, which double the number of sites.
+    pub(crate) fn new(refined: bool) -> Self {
+        Self { known: HashMap::new(), refined }
+    }
+
     pub(crate) fn get(&mut self, library: Library, file: &File) -> Result<Arc<Plan>, ElfError> {
         let key = (library, file.metadata()?.into());
-        if let Some(plan) = self.0.get(&key) {
+        if let Some(plan) = self.known.get(&key) {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(Plan::make(library, file)?);
+        let plan = Arc::new(Plan::make(library, file, self.refined)?);
         if key.1 != file.metadata()?.into() {
             return Err(ElfError::Malformed("it changed while it was being read"));
         }
-        if self.0.len() >= MAX_CACHED {
-            self.0.clear();
+        if self.known.len() >= MAX_CACHED {
+            self.known.clear();
         }
-        self.0.insert(key, plan.clone());
+        self.known.insert(key, plan.clone());
         Ok(plan)
     }
 }
 
 impl Plan {
-    fn make(library: Library, file: &File) -> Result<Self, ElfError> {
-        let mut names: Vec<_> = library.entries().flat_map(Entry::rows).map(|row| row.0).collect();
+    fn make(library: Library, file: &File, refined: bool) -> Result<Self, ElfError> {
+        let refinements = if refined { library.refinements() } else { &[] };
+        let rows = library.entries().flat_map(Entry::rows).chain(refinements);
+        let mut names: Vec<_> = rows.map(|row| row.0).collect();
         names.sort_unstable();
         names.dedup();
         let elf = Elf::open(file)?;
         let functions: HashMap<_, _> = names.iter().copied().zip(elf.functions(&names)?).collect();
 
         let mut plan = Self::default();
+        let mut placed = Vec::new();
         for entry in library.entries() {
             let recipes = entry.recipes.iter().map(|rows| place_all(rows, &functions));
             // The last recipe asks for the least, so its problem is the one worth telling.
             match recipes.reduce(Result::or) {
-                Some(Ok(placed)) => {
-                    for (address, hook) in placed {
-                        plan.sites.push(Site { offset: elf.file_offset(address, 1)?, hook });
-                    }
+                Some(Ok(recipe)) => {
+                    placed.extend(recipe);
                     plan.signals.extend(entry.signals);
                 }
                 Some(Err(problem)) => plan.problems.push(problem),
                 None => {}
             }
+        }
+        placed.extend(refinements.chunks(1).flat_map(|row| place_all(row, &functions)).flatten());
+        for (address, hook) in placed {
+            plan.sites.push(Site { offset: elf.file_offset(address, 1)?, hook });
         }
         if plan.sites.len() > MAX_SITES {
             return Err(ElfError::Malformed("its functions have too many exits"));

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from own_clock import COLLECTIVE, COMPUTE, DATA, OPTIMIZER
 from torch.utils.data import DataLoader
-from training import Batches, backpropagate, clock, loss_of, network, update
+from training import Batches, backpropagate, clock, loss_of, network, run_as_rank, update
 
 STEPS = 24
 PAUSE = 0.05
@@ -91,8 +91,7 @@ def train():
                 FailsInBackward.apply(loss_of(model, batch)).backward()
         backpropagate(model, batch)
         with clock(COLLECTIVE):
-            for parameter in model.parameters():
-                dist.all_reduce(parameter.grad)
+            dist.all_reduce(model[0][0].weight.grad)
         if index % 4 == 0:
             time_out_in_a_collective()
         if index % 4 == 3:
@@ -103,8 +102,4 @@ def train():
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
-    train()
-    clock.save()
-    dist.barrier()
-    dist.destroy_process_group()
+    run_as_rank(train)

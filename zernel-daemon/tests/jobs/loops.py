@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import threading
 import time
 from contextlib import nullcontext
@@ -22,7 +23,6 @@ from training import (
     loss_of,
     model_and_optimizer,
     network,
-    run_named,
     update,
 )
 
@@ -233,4 +233,5 @@ def compiled_optimizer():
 
 
 if __name__ == "__main__":
-    run_named(globals())
+    globals()[sys.argv[1]]()
+    clock.save()

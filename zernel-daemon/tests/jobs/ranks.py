@@ -4,6 +4,7 @@ Rank 1 has the slower data, so rank 0 has something to wait for.
 """
 
 import ctypes
+import sys
 import threading
 
 import torch
@@ -20,7 +21,7 @@ from training import (
     log,
     model_and_optimizer,
     network,
-    run_named,
+    run_as_rank,
     update,
 )
 
@@ -42,6 +43,8 @@ def ddp():
             clock.switch(COLLECTIVE)
         return reduced.then(lambda done: done.value()[0])
 
+    # The second forward agrees on the buckets with the other rank.
+    dist.Reducer._rebuild_buckets = clock.timed(COLLECTIVE, dist.Reducer._rebuild_buckets)
     model.register_comm_hook(None, after_the_last_gradient)
     epoch(model, optimizer, uneven_loader())
 
@@ -54,7 +57,7 @@ def fsdp():
     model = FullyShardedDataParallel(
         network(), auto_wrap_policy=policy, device_id=torch.device("cpu")
     )
-    time_every_wait()
+    time_every_collective()
     epoch(model, torch.optim.Adam(model.parameters()), uneven_loader())
 
 
@@ -65,12 +68,17 @@ def fsdp2():
     model, mesh = network(), init_device_mesh("cpu", (2,))
     for module in [*model, model]:
         fully_shard(module, mesh=mesh)
-    time_every_wait()
+    time_every_collective()
     epoch(model, torch.optim.Adam(model.parameters()), uneven_loader())
 
 
-def time_every_wait():
+def time_every_collective():
     dist.Work.wait = clock.timed(COLLECTIVE, dist.Work.wait)
+    for name in dir(dist.ProcessGroup):
+        if any(part in name.replace("_", "") for part in ["allgather", "reducescatter"]):
+            setattr(
+                dist.ProcessGroup, name, clock.timed(COLLECTIVE, getattr(dist.ProcessGroup, name))
+            )
 
 
 def explicit_collectives():
@@ -78,8 +86,8 @@ def explicit_collectives():
     for batch in clock.batches(uneven_loader()):
         loss = backpropagate(model, batch).detach()
         with clock(COLLECTIVE):
-            for parameter in model.parameters():
-                dist.all_reduce(parameter.grad)
+            for block in model:
+                dist.all_reduce(block[0].weight.grad)
         update(optimizer)
         log()
         with clock(COLLECTIVE):
@@ -127,7 +135,4 @@ def waits_on_an_autograd_thread():
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
-    run_named(globals())
-    dist.barrier()
-    dist.destroy_process_group()
+    run_as_rank(globals()[sys.argv[1]])

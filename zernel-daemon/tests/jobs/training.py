@@ -1,10 +1,10 @@
 """The parts that the test loops share: a real model, slow data, and a timed step."""
 
-import sys
 import time
 
 import torch
-from own_clock import COMPUTE, OPTIMIZER, Clock
+import torch.distributed as dist
+from own_clock import COLLECTIVE, COMPUTE, OPTIMIZER, Clock
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -79,7 +79,10 @@ def epoch(model, optimizer, batches):
         log()
 
 
-def run_named(functions):
-    """Runs the function that the command line names, and saves the clock."""
-    functions[sys.argv[1]]()
+def run_as_rank(loop):
+    dist.init_process_group("gloo")
+    loop()
+    with clock(COLLECTIVE):
+        dist.barrier()
     clock.save()
+    dist.destroy_process_group()

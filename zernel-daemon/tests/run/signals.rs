@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::lab::{Lab, Running};
+use crate::lab::{Lab, Running, ZERNEL};
 use crate::report::number;
 use crate::torch::{alone, python};
 
@@ -26,13 +26,25 @@ fn reports_the_steps_so_far(lab: &Lab) {
 }
 
 #[test]
-fn the_job_keeps_its_streams_and_its_exit_status() {
+fn the_job_keeps_its_streams_limits_and_exit_status() {
     let lab = Lab::new();
     fs::write(lab.path("input"), "typed\n").unwrap();
-    let mut command = lab.watched(&["sh", "-c", "cat; ls /proc/$$/fd; echo complaint >&2; exit 7"]);
-    let outcome = lab.run(command.stdin(File::open(lab.path("input")).unwrap()));
-    assert!(outcome.exits_with(7).stderr.starts_with("complaint\n"));
-    assert_eq!(outcome.stdout, "typed\n0\n1\n2\n");
+    let script = "cat; ls /proc/self/fd; ulimit -n; grep SigBlk /proc/self/status; \
+                  echo complaint >&2; exit 7";
+    let job = ["sh", "-c", script];
+    let [watched, unwatched] = [lab.watched(&job), lab.command(&job)]
+        .map(|mut command| lab.run(command.stdin(File::open(lab.path("input")).unwrap())));
+    assert!(watched.exits_with(7).stderr.starts_with("complaint\n"));
+    assert!(watched.stdout.starts_with("typed\n"));
+    assert_eq!(watched.stdout, unwatched.stdout);
+}
+
+#[test]
+fn a_signal_that_nohup_ignores_stays_ignored() {
+    let lab = Lab::new();
+    let job = "kill -HUP $$ $PPID; echo survived";
+    let outcome = lab.run(&mut lab.command(&["nohup", ZERNEL, "run", "--", "sh", "-c", job]));
+    assert_eq!(outcome.exits_with(0).stdout, "survived\n");
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn library(functions: &[(&str, &str)]) -> NamedTempFile {
 }
 
 fn plan(library: &NamedTempFile) -> Result<Plan, ElfError> {
-    Plan::make(Library::Torch, &File::open(library).unwrap())
+    Plan::make(Library::Torch, &File::open(library).unwrap(), true)
 }
 
 #[test]
@@ -67,6 +67,19 @@ fn a_function_that_does_not_decode_gets_no_probe_at_all() {
 }
 
 #[test]
+fn refinements_are_taken_as_they_come_and_only_when_asked_for() {
+    let library = library(&[
+        ("_ZN4c10d12_GLOBAL__N_110LambdaWork4waitEv", PLAIN),
+        ("_ZN4c10d16ProcessGroupGloo7barrierEv", "push %rbx; .byte 6; ret"),
+    ]);
+    let [plain, refined] = [false, true].map(|refined| {
+        Plan::make(Library::Torch, &File::open(&library).unwrap(), refined).unwrap()
+    });
+    assert_eq!((plain.sites.len(), refined.sites.len()), (0, 2));
+    assert_eq!(plain.problems, refined.problems);
+}
+
+#[test]
 fn a_file_cannot_ask_for_endless_breakpoints() {
     let error = plan(&library(&[(EXECUTE, "push %rbx; .rept 200; ret; .endr")])).unwrap_err();
     assert_eq!(error.to_string(), "its functions have too many exits");
@@ -75,7 +88,7 @@ fn a_file_cannot_ask_for_endless_breakpoints() {
 #[test]
 fn a_plan_is_kept_until_its_file_changes() {
     let library = library(&[(EXECUTE, PLAIN)]);
-    let mut plans = Plans::default();
+    let mut plans = Plans::new(true);
     let mut get = || plans.get(Library::Torch, &File::open(&library).unwrap());
     assert!(Arc::ptr_eq(&get().unwrap(), &get().unwrap()));
     File::options().write(true).open(&library).unwrap().set_len(100).unwrap();
@@ -101,7 +114,8 @@ fn a_damaged_file_is_refused_or_planned_within_its_bounds() {
             bytes[(at + beyond) % whole.len()] = value;
         }
         file.write_all_at(&bytes, 0).unwrap();
-        let sites = Plan::make(Library::Torch, &file).map(|plan| plan.sites).unwrap_or_default();
+        let sites =
+            Plan::make(Library::Torch, &file, true).map(|plan| plan.sites).unwrap_or_default();
         prop_assert!(sites.iter().all(|site| site.offset < whole.len() as u64));
         Ok(())
     });
