@@ -21,7 +21,7 @@ pub(crate) fn minor(torch: &str) -> Option<u32> {
 pub(crate) fn test_requirements(torch: &str) -> &'static [&'static str] {
     match minor(torch) {
         Some(..=2) => &["lightning==2.3.3", "numpy<2", "setuptools<70"],
-        _ => &["lightning==2.6.6", "numpy"],
+        _ => &["lightning==2.6.6", "numpy", "setuptools"],
     }
 }
 

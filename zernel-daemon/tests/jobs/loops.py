@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -90,7 +89,7 @@ def several_optimizers():
 
 def optimizers_in_backward():
     model = network()
-    for parameter in model.parameters():
+    for parameter in [block[0].weight for block in model]:
         optimizer = torch.optim.Adam([parameter])
 
         def hook(_, optimizer=optimizer):
@@ -208,14 +207,14 @@ def reading_from_disk():
         clock.steps += 1
 
 
-def compiled(model, optimize, optimizer):
+def compiled(model, optimizer, optimize, optimizer_phase):
     """Compiling is in the first step, so there are enough steps for the others to matter."""
     for batch in clock.batches(loader(300)):
         with clock(COMPUTE) if clock.steps else clock.compute_unless_asleep():
             loss = loss_of(model, batch)
         with clock(COMPUTE):
             loss.backward()
-        with clock(OPTIMIZER) if optimize == optimizer.step else nullcontext():
+        with clock(optimizer_phase):
             optimize()
         with clock(OPTIMIZER):
             optimizer.zero_grad()
@@ -224,12 +223,22 @@ def compiled(model, optimize, optimizer):
 
 def compiled_model():
     model, optimizer = model_and_optimizer()
-    compiled(torch.compile(model), optimizer.step, optimizer)
+    # In PyTorch 2.1, compiling anything takes the label off every optimizer.
+    keeps_label = torch.__version__ >= "2.2"
+    print("" if keeps_label else "optimizer_step")
+    compiled(
+        torch.compile(model),
+        optimizer,
+        lambda: optimizer.step(),
+        OPTIMIZER if keeps_label else UNKNOWN,
+    )
 
 
 def compiled_optimizer():
     model, optimizer = model_and_optimizer()
-    compiled(model, torch.compile(lambda: optimizer.step(), backend="aot_eager"), optimizer)
+    compiled(
+        model, optimizer, torch.compile(lambda: optimizer.step(), backend="aot_eager"), UNKNOWN
+    )
 
 
 if __name__ == "__main__":

@@ -53,12 +53,29 @@ def fsdp():
     from torch.distributed.fsdp import FullyShardedDataParallel
     from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
+    if torch.__version__ < "2.2":
+        let_fsdp_run_without_a_gpu()
     policy = ModuleWrapPolicy([torch.nn.Linear])
     model = FullyShardedDataParallel(
         network(), auto_wrap_policy=policy, device_id=torch.device("cpu")
     )
     time_every_collective()
     epoch(model, torch.optim.Adam(model.parameters()), uneven_loader())
+
+
+def let_fsdp_run_without_a_gpu():
+    """PyTorch 2.1 has no working streams for the CPU, and lacks two collectives in Gloo."""
+
+    def all_gather_into_tensor(whole, shard, group):
+        dist.all_gather(list(whole.chunk(2)), shard, group=group)
+
+    def reduce_scatter_tensor(shard, whole, group):
+        dist.all_reduce(whole, group=group)
+        shard.copy_(whole.chunk(2)[dist.get_rank()])
+
+    torch.cpu.Stream.__init__ = torch.cpu.Stream.wait_stream = lambda *_, **__: None
+    dist.all_gather_into_tensor = all_gather_into_tensor
+    dist.reduce_scatter_tensor = reduce_scatter_tensor
 
 
 def fsdp2():
@@ -75,7 +92,9 @@ def fsdp2():
 def time_every_collective():
     dist.Work.wait = clock.timed(COLLECTIVE, dist.Work.wait)
     for name in dir(dist.ProcessGroup):
-        if any(part in name.replace("_", "") for part in ["allgather", "reducescatter"]):
+        if any(
+            part in name.replace("_", "") for part in ["allgather", "allreduce", "reducescatter"]
+        ):
             setattr(
                 dist.ProcessGroup, name, clock.timed(COLLECTIVE, getattr(dist.ProcessGroup, name))
             )

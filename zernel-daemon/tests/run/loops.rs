@@ -28,7 +28,7 @@ macro_rules! loops {
 loops!(alone "loops.py", 1:
     forked_workers spawned_workers commands_between_steps accumulation several_optimizers
     optimizers_in_backward many_closures activation_checkpointing evaluation another_thread
-    under_the_profiler compiled_model);
+    under_the_profiler);
 
 loops!(torchrun "ranks.py", 2: fsdp fsdp2 explicit_collectives waits_on_an_autograd_thread);
 
@@ -103,6 +103,14 @@ fn saving_checkpoints() {
 fn hand_written_optimizer() {
     let lab = agrees(&alone("loops.py hand_written_optimizer"), 1, &["optimizer_step"]);
     assert_eq!(lab.report().metric("step_marker"), "batch_fetch");
+}
+
+#[test]
+fn compiled_model() {
+    let lab = Lab::new();
+    let printed = watch(&lab, &alone("loops.py compiled_model")).stdout;
+    let removed: Vec<_> = printed.split_whitespace().collect();
+    lab.report().agrees_with_own_clocks(1).misses(&removed);
 }
 
 #[test]
