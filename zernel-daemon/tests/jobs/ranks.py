@@ -57,7 +57,7 @@ def fsdp():
         let_fsdp_run_without_a_gpu()
     policy = ModuleWrapPolicy([torch.nn.Linear])
     model = FullyShardedDataParallel(
-        network(), auto_wrap_policy=policy, device_id=torch.device("cpu")
+        network(), auto_wrap_policy=policy, device_id=torch.device("cpu"), limit_all_gathers=False
     )
     time_every_collective()
     epoch(model, torch.optim.Adam(model.parameters()), uneven_loader())
