@@ -61,12 +61,8 @@ pub struct Thread {
     pub asleep: Stopwatch,
     /// The clocks when it exited. All zero while it lives.
     pub at_exit: Clocks,
-    /// The clocks when it forked `first_child`.
-    pub at_fork: Clocks,
-    /// The first of the children that it has forked in a row, as a loader starts its workers.
-    pub first_child: Pid,
     /// The region of a label whose text has been read but whose record is yet to come.
-    pub pending_label: u32,
+    pub pending_label: u64,
     /// Where the return address of the outermost open call is on the stack.
     pub call_slot: u64,
     /// That return address. While the call runs, nothing overwrites it.

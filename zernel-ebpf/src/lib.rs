@@ -18,7 +18,6 @@ mod marker;
 mod process;
 mod sched;
 mod task;
-mod workers;
 
 /// The kernel lends its tracing helpers only to programs under a licence that it knows.
 #[unsafe(link_section = "license")]

@@ -16,7 +16,7 @@ use zernel_common::{Action, Hook, Nanos, Region, RegionSet};
 
 use crate::arch::{Registers, return_address, user_word};
 use crate::task::Task;
-use crate::{maps, now, workers};
+use crate::{maps, now};
 
 #[uprobe]
 pub fn marker(ctx: ProbeContext) -> u32 {
@@ -42,7 +42,7 @@ fn try_marker(ctx: &ProbeContext) -> Option<()> {
         None => return None,
     };
     if hook.text().is_some() {
-        thread.pending_label = label.map_or(0, |region| region as u32);
+        thread.pending_label = label.map_or(0, |region| region as u64);
     }
     let event = decode(hook, &regs, thread)?;
     feed(thread, &event, tid)
@@ -120,12 +120,7 @@ fn feed(thread: &mut Thread, event: &Event, tid: u32) -> Option<()> {
     let process = maps::process(thread.pid)?;
     let now = now();
     thread.note_running();
-    let fetches = matches!(event, Event::LabelOpen { region: Region::Fetch, .. });
-    let clocks = if fetches && workers::are_starting(thread) {
-        thread.at_fork
-    } else {
-        thread.clocks(now, process, Task::current().written())
-    };
+    let clocks = thread.clocks(now, process, Task::current().written());
     let was_waiting = waits_for_trainer(thread);
     let step = thread.timeline.apply(*event, &clocks);
     lend_wait(process, was_waiting, waits_for_trainer(thread), now);

@@ -8,7 +8,7 @@ use zernel_common::Nanos;
 use zernel_common::maps::{Loss, Pid, Process, ProcessEvent};
 
 use crate::task::Task;
-use crate::{maps, now, workers};
+use crate::{maps, now};
 
 const CLONE_VM: u64 = 0x100;
 const CLONE_THREAD: u64 = 0x10000;
@@ -24,7 +24,7 @@ fn try_fork(ctx: &BtfTracePointContext) -> Option<()> {
     if flags & CLONE_THREAD != 0 {
         return None;
     }
-    let parent = maps::process(Task::current().pid()?)?;
+    maps::process(Task::current().pid()?)?;
     let pid = Task::argument(ctx, 0).0.pid()?;
     let started = now();
     if !maps::add_process(pid, &Process { started, ..Process::default() }) {
@@ -33,14 +33,11 @@ fn try_fork(ctx: &BtfTracePointContext) -> Option<()> {
         }
         return None;
     }
-    let trainer = maps::thread(bpf_get_current_pid_tgid() as u32);
-    let mut kind = ProcessEvent::FORKED;
-    if let Some(trainer) = trainer.filter(|thread| thread.timeline.has_begun()) {
-        workers::note_fork(trainer, parent, pid);
-        kind = ProcessEvent::FORKED_IN_LOOP;
-    }
     // A `vfork` child borrows its parent's memory until it execs. Probing it would probe the parent.
     if flags & CLONE_VM == 0 {
+        let parent = maps::thread(bpf_get_current_pid_tgid() as u32);
+        let in_loop = parent.is_some_and(|parent| parent.timeline.has_begun());
+        let kind = if in_loop { ProcessEvent::FORKED_IN_LOOP } else { ProcessEvent::FORKED };
         announce(kind, pid, started);
     }
     Some(())

@@ -72,15 +72,20 @@ fn a_signal_reaches_the_job_once_whether_it_was_sent_to_the_group_or_to_zernel()
                awaited = {signal.SIGINT, signal.SIGUSR1, signal.SIGTERM}\n\
                signal.pthread_sigmask(signal.SIG_BLOCK, awaited)\n\
                os.write(1, b'ready\\n')\n\
-               while (got := signal.sigwait(awaited)) != signal.SIGTERM: print(got.name, flush=True)";
+               while (got := signal.sigwait(awaited)) != signal.SIGTERM: os.write(1, f'{got.name}\\n'.encode())";
     let mut zernel = lab.start(&mut lab.watched(&[python(), "-c".into(), job.into()]));
     zernel.wait_for_output("ready");
     killpg(zernel.pid(), Signal::SIGINT).unwrap();
     zernel.wait_for_output("SIGINT");
-    kill(zernel.pid(), Signal::SIGUSR1).unwrap();
-    zernel.wait_for_output("SIGUSR1");
+    for count in 1..=5 {
+        kill(zernel.pid(), Signal::SIGUSR1).unwrap();
+        zernel.wait_for_output(&"SIGUSR1\n".repeat(count));
+    }
     kill(zernel.pid(), Signal::SIGTERM).unwrap();
-    assert_eq!(zernel.finish().exits_with(0).stdout, "ready\nSIGINT\nSIGUSR1\n");
+    assert_eq!(
+        zernel.finish().exits_with(0).stdout,
+        "ready\nSIGINT\n".to_owned() + &"SIGUSR1\n".repeat(5)
+    );
 }
 
 #[test]

@@ -1,22 +1,23 @@
 //! The user on whose behalf Zernel runs. `sudo` is there for the probes only: the job, and every
 //! file named on the command line, get that user's rights and nothing more.
 
-use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
-use std::{env, fs, io, thread};
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, anyhow};
+use nix::sys::stat::umask;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-type Environment = BTreeMap<OsString, OsString>;
+use super::sudo::{Environment, Session, Sudo};
 
 pub(super) struct Caller {
     uid: Uid,
     user: Option<User>,
     /// `Some` under sudo.
     credentials: Option<Credentials>,
+    sudo: Option<Sudo>,
 }
 
 /// The identity to go back to.
@@ -37,13 +38,27 @@ impl Credentials {
 }
 
 impl Caller {
+    /// Under sudo, this also gives the process the caller's umask and the caller its streams.
     pub(super) fn detect() -> Result<Self> {
         let under_sudo = Uid::effective().is_root() && env::var_os("SUDO_UID").is_some();
         let uid = if under_sudo { Uid::from_raw(sudo_id("SUDO_UID")?) } else { Uid::current() };
         // A container's user often has no name.
         let user = User::from_uid(uid).ok().flatten();
-        let credentials = under_sudo.then(|| credentials(uid, user.as_ref())).transpose()?;
-        Ok(Self { uid, user, credentials })
+        let sudo = Sudo::parent().filter(|_| under_sudo);
+        let session = sudo.and_then(|sudo| sudo.session(uid));
+        if let Some(session) = &session {
+            umask(session.umask);
+        }
+        let credentials =
+            under_sudo.then(|| credentials(uid, user.as_ref(), session)).transpose()?;
+        let caller = Self { uid, user, credentials, sudo };
+        if let Some(sudo) = sudo {
+            sudo.hand_over_streams(uid);
+        } else if under_sudo && !uid.is_root() {
+            let name = caller.name();
+            log::info!("the job runs as {name}, who called sudo; unset SUDO_UID to run it as root");
+        }
+        Ok(caller)
     }
 
     pub(super) fn name(&self) -> String {
@@ -65,10 +80,6 @@ impl Caller {
     }
 
     /// The environment that the job would have had without sudo. `None` if that is Zernel's own.
-    ///
-    /// sudo replaces `PATH` and drops the rest, so `python` would not be the one in the caller's
-    /// virtual environment and `CUDA_VISIBLE_DEVICES` would be gone. The original is still there,
-    /// in the sudo process itself.
     pub(super) fn environment(&self) -> Option<Environment> {
         self.credentials.as_ref()?;
         let mut own: Environment = env::vars_os().collect();
@@ -77,9 +88,10 @@ impl Caller {
             own.insert("HOME".into(), user.dir.clone().into());
             own.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.name.clone().into())));
         }
-        let Some(sudo) = parent_sudo() else { return Some(own) };
-        let read = |file| fs::read(format!("/proc/{sudo}/{file}")).unwrap_or_default();
-        Some(restore(own, &read("environ"), &read("cmdline")))
+        Some(match self.sudo {
+            Some(sudo) => sudo.restore_environment(own),
+            None => own,
+        })
     }
 }
 
@@ -88,12 +100,13 @@ fn sudo_id(variable: &str) -> Result<u32> {
     id.ok_or_else(|| anyhow!("{variable} holds no id; unset SUDO_UID to run the job as root"))
 }
 
-fn credentials(uid: Uid, user: Option<&User>) -> Result<Credentials> {
+fn credentials(uid: Uid, user: Option<&User>, session: Option<Session>) -> Result<Credentials> {
     let gid = Gid::from_raw(sudo_id("SUDO_GID")?);
-    let groups = match user {
-        Some(user) => getgrouplist(&CString::new(user.name.as_str())?, gid)
+    let groups = match (session, user) {
+        (Some(session), _) => session.groups,
+        (None, Some(user)) => getgrouplist(&CString::new(user.name.as_str())?, gid)
             .with_context(|| format!("cannot list the groups of {}", user.name))?,
-        None => vec![gid],
+        (None, None) => vec![gid],
     };
     let convert = |gid: Gid| rustix::process::Gid::from_raw(gid.as_raw());
     Ok(Credentials {
@@ -101,41 +114,4 @@ fn credentials(uid: Uid, user: Option<&User>) -> Result<Credentials> {
         gid: convert(gid),
         groups: groups.into_iter().map(convert).collect(),
     })
-}
-
-/// The pid of the sudo that started this process, unless a shell stands between them.
-fn parent_sudo() -> Option<u32> {
-    let parent = std::os::unix::process::parent_id();
-    (fs::read(format!("/proc/{parent}/comm")).ok()? == b"sudo\n").then_some(parent)
-}
-
-/// Lays sudo's own environment over `own`, except for what was set as in `sudo NAME=value zernel`.
-fn restore(mut own: Environment, sudo_environment: &[u8], sudo_arguments: &[u8]) -> Environment {
-    let given: Environment =
-        assignments(sudo_arguments).filter(|(name, value)| own.get(name) == Some(value)).collect();
-    own.extend(assignments(sudo_environment));
-    own.extend(given);
-    own
-}
-
-fn assignments(list: &[u8]) -> impl Iterator<Item = (OsString, OsString)> {
-    list.split(|&byte| byte == 0).filter_map(|entry| {
-        let equals = entry.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
-        let owned = |bytes| OsStr::from_bytes(bytes).to_owned();
-        Some((owned(&entry[..equals]), owned(&entry[equals + 1..])))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_callers_variables_return_and_those_given_to_sudo_stay() {
-        let own = assignments(b"PATH=/usr/bin\0SEED=2\0").collect();
-        let caller = b"PATH=/venv/bin:/usr/bin\0SEED=1\0OPTS=a=b\0LR=1\0";
-        let arguments = b"sudo\0SEED=2\0zernel\0run\0python\0train.py\0LR=3\0";
-        let expected = assignments(b"PATH=/venv/bin:/usr/bin\0SEED=2\0OPTS=a=b\0LR=1\0").collect();
-        assert_eq!(restore(own, caller, arguments), expected);
-    }
 }

@@ -1,9 +1,9 @@
 //! Starts the job as it would have started without Zernel.
 
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
+use std::{env, io};
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -65,9 +65,22 @@ impl Launcher {
     }
 
     pub(super) fn spawn(mut self) -> Result<Child, LaunchError> {
-        self.command.spawn().map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => LaunchError::NotFound(self.program),
-            _ => LaunchError::NotRunnable(self.program, error),
+        self.command.spawn().map_err(|error| {
+            if error.kind() == io::ErrorKind::NotFound || !self.may_exist() {
+                LaunchError::NotFound(self.program)
+            } else {
+                LaunchError::NotRunnable(self.program, error)
+            }
         })
+    }
+
+    /// One closed folder on `PATH` turns the error for every misspelt command into "permission denied".
+    fn may_exist(&self) -> bool {
+        let command = self.command.as_std();
+        let given = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
+        let path = given.map(OsString::from).or_else(|| env::var_os("PATH")).unwrap_or_default();
+        let program = command.get_program();
+        program.as_bytes().contains(&b'/')
+            || env::split_paths(&path).any(|folder| folder.join(program).exists())
     }
 }

@@ -8,6 +8,7 @@ mod launch;
 mod name;
 mod output;
 mod signals;
+mod sudo;
 
 use std::ffi::OsString;
 use std::io::Write;

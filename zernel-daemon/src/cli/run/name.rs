@@ -19,16 +19,26 @@ pub(super) fn job_info(command: &[OsString], caller: &Caller) -> JobInfo {
     }
 }
 
-/// The script, else the module, else the program. Never an argument: those can hold secrets.
+/// The first script or module, else the program. Not the arguments: those can hold secrets.
 fn name(command: &[OsString]) -> String {
-    let is_script = |word: &&OsString| {
-        let word = word.as_bytes();
-        word.ends_with(b".py") && !word.contains(&b'=') && !word.starts_with(b"-")
+    let is_what_runs = |&at: &usize| {
+        let (before, word) = (&command[..at], command[at].as_bytes());
+        let is_script = word.ends_with(b".py") && !word.contains(&b'=') && !word.starts_with(b"-");
+        let is_module = before.last().is_some_and(|flag| flag == "-m")
+            && before.iter().any(|word| is_python(file_name(word)))
+            && !word.starts_with(b"torch.distributed.");
+        is_script || is_module
     };
-    let script = command.iter().find(is_script);
-    let module = command.array_windows().rfind(|[flag, _]| flag == "-m").map(|[_, module]| module);
-    let chosen = script.or(module).or(command.first()).map_or(OsStr::new(""), |word| word);
-    printable(Path::new(chosen).file_name().unwrap_or(chosen).as_bytes())
+    let chosen = command.get((0..command.len()).find(is_what_runs).unwrap_or(0));
+    printable(chosen.map(|word| file_name(word)).unwrap_or_default())
+}
+
+fn file_name(path: &OsStr) -> &[u8] {
+    Path::new(path).file_name().unwrap_or(path).as_bytes()
+}
+
+fn is_python(program: &[u8]) -> bool {
+    program.starts_with(b"python") || program == b"torchrun"
 }
 
 #[cfg(test)]
@@ -41,7 +51,8 @@ mod tests {
             ("python -u src/train.py --token secret", "train.py"),
             ("python -m torch.distributed.run --nproc-per-node 2 train.py", "train.py"),
             ("python -m lab.train --config=base.py", "lab.train"),
-            ("/opt/bin/launch --token secret", "launch"),
+            ("python -m lab.train --config base.py -m secret", "lab.train"),
+            ("/opt/bin/launch --token secret -m secret", "launch"),
             ("python \x1b[2J.py", "\u{fffd}[2J.py"),
         ] {
             let command: Vec<_> = command.split(' ').map(OsString::from).collect();

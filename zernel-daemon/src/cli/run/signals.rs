@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code, reason = "reading and resetting a signal's disposition has no safe form")]
 
+use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::process::ExitStatusExt;
@@ -37,6 +38,8 @@ pub(super) struct Relay {
     scope: Scope,
     /// Each signal, [`SAME_SENDING`] after it came, and when it came.
     caught: mpsc::UnboundedReceiver<(Signal, Nanos)>,
+    /// When the probes saw each signal that was last passed on.
+    passed_on: HashMap<Signal, Option<Nanos>>,
 }
 
 impl Relay {
@@ -54,7 +57,7 @@ impl Relay {
                 }
             });
         }
-        Ok(Self { scope, caught })
+        Ok(Self { scope, caught, passed_on: HashMap::new() })
     }
 
     pub(super) async fn wait_for(mut self, job: &mut Child) -> io::Result<ExitStatus> {
@@ -69,10 +72,12 @@ impl Relay {
         }
     }
 
-    fn pass_on(&self, which: Signal, at: Nanos, job: Pid) {
-        let last = self.scope.get(job).and_then(|job| job.signalled.get(which as usize).copied());
-        if last.is_none_or(|last| last + SAME_SENDING < at) {
+    fn pass_on(&mut self, which: Signal, at: Nanos, job: Pid) {
+        let last = || self.scope.get(job)?.signalled.get(which as usize).copied();
+        let passed_on = self.passed_on.entry(which).or_default();
+        if last() == *passed_on || last().is_none_or(|last| last + SAME_SENDING < at) {
             kill(nix::unistd::Pid::from_raw(job.0.cast_signed()), which).ok();
+            *passed_on = last();
         }
     }
 }
