@@ -78,7 +78,7 @@ fn test_end_to_end(args: &Args, python: &Path) -> Result<()> {
     command
         .args(TEST)
         .arg("--test=run")
-        .args(runs_as_root(&["ZERNEL_TEST_PYTHON", "ZERNEL_TEST_STRIPPED"])?)
+        .args(runs_as_root(&["ZERNEL_TEST_PYTHON", "ZERNEL_TEST_STRIPPED", "ZERNEL_TEST_WIDTH"])?)
         .args(["--", "--test-threads=1", "--nocapture"])
         .args(skipped.iter().map(|(name, _)| format!("--skip={name}")))
         .args(&args.filters)
@@ -97,6 +97,7 @@ fn cannot_run(torch: &str) -> Vec<(&'static str, &'static str)> {
     [
         ("sudo::", "sudo is not installed", on_path("sudo").is_none()),
         ("loops::compiled_model", "torch.compile needs g++", on_path("g++").is_none()),
+        ("loops::workers_that_differentiate", "old releases do not name their workers", before(5)),
         ("loops::fsdp2", "`fully_shard` is public from PyTorch 2.6", before(6)),
     ]
     .into_iter()

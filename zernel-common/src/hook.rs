@@ -17,6 +17,8 @@ pub enum Action {
     Leave,
     /// A tensor is sent to a peer.
     Send,
+    /// A loader's iterator is being made.
+    Iterate,
 }
 
 /// Where a value is found at a probed instruction.
@@ -80,6 +82,7 @@ impl Hook {
             3 => Some(Action::Call),
             4 => Some(Action::Leave),
             5 => Some(Action::Send),
+            6 => Some(Action::Iterate),
             _ => None,
         }
     }

@@ -22,7 +22,9 @@ pub enum Region {
     CollectiveWait,
     /// DDP waits for its gradients at the end of a backward.
     GradientWait,
-    /// A labelled forward, or a label mapped to `gpu_compute`.
+    /// The forward of a model that DDP, FSDP or `DataParallel` wraps.
+    WrappedForward,
+    /// A label mapped to `gpu_compute`.
     ComputeLabel,
     /// A label mapped to `data_loading`.
     DataLabel,
@@ -42,10 +44,11 @@ impl Region {
             4 => Self::ZeroGrad,
             5 => Self::CollectiveWait,
             6 => Self::GradientWait,
-            7 => Self::ComputeLabel,
-            8 => Self::DataLabel,
-            9 => Self::OptimizerLabel,
-            10 => Self::UnknownLabel,
+            7 => Self::WrappedForward,
+            8 => Self::ComputeLabel,
+            9 => Self::DataLabel,
+            10 => Self::OptimizerLabel,
+            11 => Self::UnknownLabel,
             _ => return None,
         })
     }

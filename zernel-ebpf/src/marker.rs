@@ -70,6 +70,12 @@ fn classify(string: u64) -> Option<Region> {
 
 #[inline(never)]
 fn track(ctx: &ProbeContext, tid: u32) -> Option<&'static mut Thread> {
+    let name = bpf_get_current_comm().unwrap_or_default();
+    let name = u64::from_ne_bytes(*name.first_chunk()?);
+    // A dataset may run a backward of its own, and that makes no loader worker a rank.
+    if name == u64::from_ne_bytes(*b"pt_data_") {
+        return None;
+    }
     let pid = Task::current().pid()?;
     let process_started = maps::process(pid)?.started;
     let Some(thread) = maps::add_thread(tid) else {
@@ -81,11 +87,7 @@ fn track(ctx: &ProbeContext, tid: u32) -> Option<&'static mut Thread> {
     thread.pid = pid;
     thread.process_started = process_started;
     // The engine names its device threads `pt_autograd_N`.
-    let name = bpf_get_current_comm().unwrap_or_default();
-    thread.is_autograd = name
-        .first_chunk()
-        .is_some_and(|word| u64::from_ne_bytes(*word) == u64::from_ne_bytes(*b"pt_autog"))
-        .into();
+    thread.is_autograd = (name == u64::from_ne_bytes(*b"pt_autog")).into();
     Some(thread)
 }
 
@@ -100,18 +102,19 @@ fn decode(hook: Hook, regs: &Registers, thread: &mut Thread) -> Option<Event> {
             let inside_call = thread.timeline.is_in_call()
                 && stack < thread.call_slot
                 && return_address(thread.call_slot) == Some(thread.call_returns_to);
-            Event::LabelOpen { region, record, inside_call }
+            Event::label_open(region, record, inside_call)
         }
-        Action::LabelClose => Event::LabelClose { record: regs.read(hook.record()?)? },
+        Action::LabelClose => Event::label_close(regs.read(hook.record()?)?),
         Action::Call => {
             if !thread.timeline.is_in_call() || stack >= thread.call_slot {
                 thread.call_slot = stack;
                 thread.call_returns_to = return_address(stack).unwrap_or(0);
             }
-            Event::Call { region: hook.region()?, stack }
+            Event::call(hook.region()?, stack)
         }
-        Action::Leave => Event::Leave { stack },
-        Action::Send => Event::Send,
+        Action::Leave => Event::leave(stack),
+        Action::Send => Event::SEND,
+        Action::Iterate => Event::ITERATE,
     })
 }
 

@@ -7,51 +7,20 @@
 //! Whatever the order of events, and however many are lost, every nanosecond between the first
 //! marker and the last is in exactly one phase, and no total ever shrinks.
 
+mod event;
 mod open;
 mod steps;
 mod stretch;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::event::Event;
 use self::open::OpenRegions;
 use self::steps::Steps;
 pub use self::steps::{Step, StepMarker};
 pub use self::stretch::HOLD_LIMIT;
 use self::stretch::{Anchor, Stretch};
-use crate::{Clocks, Nanos, Phase, PhaseTimes, Region, RegionSet};
-
-/// Something that a thread did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// A label opened.
-    LabelOpen {
-        /// What the label means.
-        region: Region,
-        /// The address of its record. Labels need not close in order, so they go by this.
-        record: u64,
-        /// Whether the outermost open call was seen to be still on the stack.
-        inside_call: bool,
-    },
-    /// The label with this record closed, if there is one.
-    LabelClose {
-        /// The address of the record.
-        record: u64,
-    },
-    /// A native function began.
-    Call {
-        /// What the function means.
-        region: Region,
-        /// The stack pointer on entry.
-        stack: u64,
-    },
-    /// A function returned or an exception was caught: no call at or below `stack` still runs.
-    Leave {
-        /// The stack pointer.
-        stack: u64,
-    },
-    /// A tensor was sent to a peer, as a pipeline stage does after its forward.
-    Send,
-}
+use crate::{Action, Clocks, Nanos, Phase, PhaseTimes, Region, RegionSet};
 
 /// The time that has been decided.
 #[repr(C)]
@@ -61,7 +30,7 @@ pub struct Ledger {
     pub phases: PhaseTimes,
     /// The part of `phases` that was inferred from the scheduler's state and not measured.
     pub inferred: PhaseTimes,
-    /// The part of `unknown` that went to writing checkpoints.
+    /// The part of `unknown` in stretches that wrote a checkpoint.
     pub checkpoint: Nanos,
 }
 
@@ -88,6 +57,8 @@ pub struct Summary {
 pub struct Timeline {
     began: Nanos,
     last: Clocks,
+    /// The first [`Event::ITERATE`] since the last marker, if it is later than `last`.
+    iterated: Clocks,
     seen: RegionSet,
     ledger: Ledger,
     stretch: Stretch,
@@ -95,17 +66,22 @@ pub struct Timeline {
     open: OpenRegions,
 }
 
-/// These interrupt a stretch without ending it.
-const TRANSPARENT: RegionSet = RegionSet::WAITS.with(Region::ZeroGrad);
+/// These interrupt a stretch without ending it. A wrapped model may be only part of the forward.
+const TRANSPARENT: RegionSet = RegionSet::WAITS.with(Region::ZeroGrad).with(Region::WrappedForward);
+const FORWARDS: RegionSet = RegionSet::of(Region::WrappedForward).with(Region::ComputeLabel);
 
 impl Timeline {
     /// Takes in one event. Returns the step that it ended or lengthened, if any.
     #[inline(always)]
     pub fn apply(&mut self, event: Event, now: &Clocks) -> Option<Step> {
+        let is_iterating = self.has_begun() && self.iterated.wall > self.last.wall;
+        if event.action == Action::Iterate && !is_iterating {
+            self.iterated = *now;
+        }
         let innermost = self.open.innermost();
         let were_open = self.open.all();
         let (closed, opened) = self.open.apply(event);
-        let sent = matches!(event, Event::Send);
+        let sent = event.action == Action::Send;
         if (closed | opened).is_empty() && !sent {
             return None;
         }
@@ -120,9 +96,11 @@ impl Timeline {
             self.steps.begin(now.wall);
         }
         self.seen = self.seen | opened;
-        self.advance(innermost, now);
+        let iterated = self.iterated;
+        let is_first_fetch = is_iterating && opened.contains(Region::Fetch);
+        self.advance(innermost, if is_first_fetch { &iterated } else { now });
 
-        let returned = matches!(event, Event::LabelClose { .. } | Event::Leave { .. });
+        let returned = matches!(event.action, Action::LabelClose | Action::Leave);
         let finished = if returned { closed } else { RegionSet::EMPTY };
         let outermost = opened.without(were_open.without(closed));
         self.steps.note_opened(outermost, self.seen);
@@ -143,11 +121,6 @@ impl Timeline {
     /// Whether the thread has reached a training loop's first marker.
     pub fn has_begun(&self) -> bool {
         !self.seen.is_empty()
-    }
-
-    /// When the last marker was hit.
-    pub fn last_marker(&self) -> Nanos {
-        self.last.wall
     }
 
     /// The kinds of region that are open.
@@ -182,12 +155,13 @@ impl Timeline {
             self.advance(self.open.innermost(), now);
         }
         self.stretch.end(false, &mut self.ledger);
+        let (steps, marker) = self.steps.at_end();
         Some(Summary {
             began: self.began,
             ended: self.last.wall,
             ledger: self.ledger,
-            steps: self.steps.at_end(),
-            marker: self.steps.marker(),
+            steps,
+            marker,
             seen: self.seen,
         })
     }
@@ -206,7 +180,7 @@ impl Timeline {
             let waited = elapsed.min(now.autograd_wait - self.last.autograd_wait);
             phases.charge(Phase::NcclCollective, waited);
             phases.charge(Phase::GpuCompute, elapsed - waited);
-        } else if innermost.contains(Region::ComputeLabel) {
+        } else if innermost.intersects(FORWARDS) {
             phases.charge(Phase::GpuCompute, elapsed);
         } else if innermost.intersects(RegionSet::FETCHES) {
             phases.charge(Phase::DataLoading, elapsed);

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Event;
-use crate::{Region, RegionSet};
+use crate::{Action, Region, RegionSet};
 
 /// Only regions that mean something are kept, so real loops nest three or four deep.
 const DEPTH: usize = 12;
@@ -37,8 +37,9 @@ pub(super) struct OpenRegions {
 
 /// Which entries to close.
 struct Closing {
-    /// The label with this record.
-    record: Option<u64>,
+    /// The label whose record is less than `reach` from this.
+    record: u64,
+    reach: u64,
     /// The calls whose stack pointer is below this.
     below: u64,
 }
@@ -60,21 +61,19 @@ impl OpenRegions {
     /// Returns the regions that `event` closed and the one that it opened.
     #[inline(always)]
     pub(super) fn apply(&mut self, event: Event) -> (RegionSet, RegionSet) {
-        let label = |record| Closing { record: Some(record), below: 0 };
-        let calls = |stack: u64| Closing { record: None, below: stack.saturating_add(1) };
+        let Event { opens: region, address, .. } = event;
         // A record or a stack frame that is used again cannot belong to what used it before.
-        let (closing, opening) = match event {
-            Event::LabelOpen { region, record, inside_call } => {
-                let below = if ends_calls(region, inside_call) { u64::MAX } else { 0 };
-                let entry = Entry { region: RegionSet::of(region), record, stack: u64::MAX };
-                (Closing { below, ..label(record) }, entry)
+        let (closing, opening) = match event.action {
+            Action::LabelOpen | Action::LabelClose => {
+                let below = if ends_calls(region, event.inside_call) { u64::MAX } else { 0 };
+                let closing = Closing { record: address, reach: SAME_RECORD, below };
+                (closing, Entry { region, record: address, stack: u64::MAX })
             }
-            Event::Call { region, stack } => {
-                (calls(stack), Entry { region: RegionSet::of(region), record: 0, stack })
+            Action::Call | Action::Leave => {
+                let closing = Closing { record: 0, reach: 0, below: address.saturating_add(1) };
+                (closing, Entry { region, record: 0, stack: address })
             }
-            Event::LabelClose { record } => (label(record), Entry::default()),
-            Event::Leave { stack } => (calls(stack), Entry::default()),
-            Event::Send => return (RegionSet::EMPTY, RegionSet::EMPTY),
+            Action::Send | Action::Iterate => return (RegionSet::EMPTY, RegionSet::EMPTY),
         };
         (self.update(&closing, &opening), opening.region)
     }
@@ -95,8 +94,8 @@ impl OpenRegions {
                 break;
             }
             let entry = self.entries[index];
-            let same_label = entry.stack == u64::MAX
-                && closing.record.is_some_and(|record| record.abs_diff(entry.record) < SAME_RECORD);
+            let same_label =
+                entry.stack == u64::MAX && closing.record.abs_diff(entry.record) < closing.reach;
             if same_label || entry.stack < closing.below || (evict && index == 0) {
                 closed = closed | entry.region;
             } else {
@@ -122,11 +121,8 @@ impl OpenRegions {
 
 /// Whether a label proves that the loop has moved on from every open call. This is the second line
 /// of defence after the probe on `catch`, for a C++ runtime that could not be probed.
-fn ends_calls(label: Region, inside_call: bool) -> bool {
-    match label {
-        Region::Fetch => true,
-        // Gradient hooks may run the optimizer in the middle of a backward.
-        Region::OptimizerStep | Region::ZeroGrad => !inside_call,
-        _ => false,
-    }
+fn ends_calls(label: RegionSet, inside_call: bool) -> bool {
+    // Gradient hooks may run the optimizer in the middle of a backward.
+    let optimizer = RegionSet::of(Region::OptimizerStep).with(Region::ZeroGrad);
+    label.contains(Region::Fetch) || (label.intersects(optimizer) && !inside_call)
 }

@@ -4,6 +4,7 @@
 //! Which marker a loop has cannot be known in its first step: a fetch after a backward ends a step
 //! in one loop and a micro-batch in another. So the best marker seen so far counts, its count is
 //! discarded if a better one turns up soon, and a weaker one takes over after a long silence.
+//! A loop that ends in a shorter silence, but one unlike any of its steps, has changed markers too.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -67,6 +68,24 @@ impl Step {
     }
 }
 
+/// A marker's occurrences since any better one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+struct Run {
+    length: u64,
+    /// The longest run that turned out to be part of one step.
+    usual: u64,
+    /// When the last occurrence was.
+    at: Nanos,
+}
+
+impl Run {
+    /// Whether these are steps of their own, as after an eager warm-up of a compiled optimizer.
+    fn is_unusual(&self) -> bool {
+        self.length > self.usual.saturating_mul(2).saturating_add(8)
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub(super) struct Steps {
@@ -78,8 +97,8 @@ pub(super) struct Steps {
     ended: Nanos,
     /// A bit per marker: whether its next occurrence ends a step.
     armed: u64,
-    /// Per marker weaker than the one in use: its occurrences since any better one.
-    unconfirmed: [u64; 3],
+    /// By marker, for those weaker than the one in use.
+    runs: [Run; 3],
     /// Backwards since the last step ended.
     backwards: u64,
 }
@@ -90,7 +109,7 @@ impl Steps {
         self.ended = now;
     }
 
-    pub(super) fn marker(&self) -> StepMarker {
+    fn marker(&self) -> StepMarker {
         StepMarker::from_raw(self.marker)
     }
 
@@ -102,10 +121,17 @@ impl Steps {
         if self.count >= self.marker().patience() { self.count } else { 0 }
     }
 
-    /// The count when the loop is over. A marker at the top of the loop never ends the last step.
-    pub(super) fn at_end(&self) -> u64 {
-        let at_top = matches!(self.marker(), StepMarker::Fetch | StepMarker::ZeroGrad);
-        self.count + u64::from(at_top && self.armed & self.marker().bit() != 0)
+    /// The count when the loop is over, and the marker of its last steps.
+    pub(super) fn at_end(&self) -> (u64, StepMarker) {
+        let (count, marker) = match self.runs.iter().rposition(Run::is_unusual) {
+            Some(index) => {
+                (self.count + self.runs[index].length, StepMarker::from_raw(index as u64))
+            }
+            None => (self.count, self.marker()),
+        };
+        // A marker at the top of the loop never ends the last step.
+        let at_top = matches!(marker, StepMarker::Fetch | StepMarker::ZeroGrad);
+        (count + u64::from(at_top && self.armed & marker.bit() != 0), marker)
     }
 
     /// `outermost` has opened and is not nested in its own kind. `seen` has ever opened.
@@ -129,68 +155,77 @@ impl Steps {
         now: Nanos,
     ) -> Option<Step> {
         let clearing = RegionSet::of(Region::ZeroGrad).with(Region::OptimizerLabel);
-        let changed = if finished.contains(Region::OptimizerStep) {
-            self.reach(StepMarker::OptimizerStep, now) || self.lengthen(now)
+        let marker = if finished.contains(Region::OptimizerStep) {
+            StepMarker::OptimizerStep
         } else if open.contains(Region::Backward) {
-            false
+            return None;
         } else if finished.contains(Region::Backward) {
             self.backwards += 1;
             // Inside `Optimizer.step` the step's end is sure to come, however many closures it takes.
-            !open.contains(Region::OptimizerStep) && {
-                self.armed |= StepMarker::OptimizerStep.bit() - 1;
-                self.reach(StepMarker::Backward, now)
+            if open.contains(Region::OptimizerStep) {
+                return None;
             }
+            self.armed |= StepMarker::OptimizerStep.bit() - 1;
+            StepMarker::Backward
         } else if finished.intersects(clearing) {
-            self.reach(StepMarker::ZeroGrad, now)
+            StepMarker::ZeroGrad
+        } else if finished.intersects(RegionSet::FETCHES) {
+            StepMarker::Fetch
         } else {
-            finished.intersects(RegionSet::FETCHES) && self.reach(StepMarker::Fetch, now)
+            return None;
         };
-        changed.then_some(Step {
-            marker: self.marker,
-            number: self.count,
-            began: self.began,
-            ended: self.ended,
-        })
+
+        if self.armed & marker.bit() != 0 {
+            self.disarm(marker);
+            if marker < self.marker() {
+                return self.extend_run(marker, now);
+            }
+            self.end_step(marker);
+        } else if marker.min(self.marker()) != StepMarker::OptimizerStep {
+            // Only another optimizer in a row lengthens a step.
+            return None;
+        }
+        self.ended = now;
+        Some(Step { marker: self.marker, number: self.count, began: self.began, ended: now })
     }
 
-    /// The loop reached `marker`. Returns whether that ended a step of known length.
+    /// `marker` accounts for the work so far, and for the runs of all weaker markers.
     #[inline(always)]
-    fn reach(&mut self, marker: StepMarker, now: Nanos) -> bool {
-        if self.armed & marker.bit() == 0 {
-            return false;
-        }
-        let index = marker as usize;
+    fn disarm(&mut self, marker: StepMarker) {
         self.armed &= !(2 * marker.bit() - 1);
-        self.unconfirmed.iter_mut().take(index).for_each(|weaker| *weaker = 0);
-
-        if marker < self.marker() {
-            let Some(unconfirmed) = self.unconfirmed.get_mut(index) else { return false };
-            *unconfirmed += 1;
-            if *unconfirmed >= marker.patience() {
-                self.count += core::mem::take(unconfirmed);
-                self.marker = marker as u64;
-                self.ended = now;
-            }
-            return false;
+        for run in self.runs.iter_mut().take(marker as usize) {
+            run.usual = run.usual.max(core::mem::take(&mut run.length));
         }
+    }
+
+    /// Returns the step that `marker` has ended if, by the look of it, it is the loop's new marker.
+    #[inline(always)]
+    fn extend_run(&mut self, marker: StepMarker, now: Nanos) -> Option<Step> {
+        let run = self.runs.get_mut(marker as usize)?;
+        run.length += 1;
+        let (number, began) = (self.count + run.length, core::mem::replace(&mut run.at, now));
+        let step =
+            run.is_unusual().then_some(Step { marker: marker as u64, number, began, ended: now });
+        if run.length >= marker.patience() {
+            run.length = 0;
+            (self.marker, self.count, self.ended) = (marker as u64, number, now);
+        }
+        step
+    }
+
+    #[inline(always)]
+    fn end_step(&mut self, marker: StepMarker) {
         if marker > self.marker() && self.settled() == 0 {
+            // What was counted so far were parts of this step.
+            if let Some(run) = self.runs.get_mut(self.marker as usize) {
+                run.usual = run.usual.max(self.count);
+            }
             self.count = 0;
             self.ended = self.loop_began;
         }
         self.marker = marker as u64;
         self.count += 1;
         self.began = self.ended;
-        self.ended = now;
         self.backwards = 0;
-        true
-    }
-
-    /// Another optimizer in a row has finished.
-    fn lengthen(&mut self, now: Nanos) -> bool {
-        let lengthens = self.marker() == StepMarker::OptimizerStep;
-        if lengthens {
-            self.ended = now;
-        }
-        lengthens
     }
 }

@@ -27,7 +27,7 @@ fn an_evaluation_pass_is_compute_without_any_backward() {
 
 #[test]
 fn a_stretch_that_ends_in_a_send_is_a_forward() {
-    let script = Script::repeat(1, |s| s.optimize(1).collective(4).run(10).event(Event::Send));
+    let script = Script::repeat(1, |s| s.optimize(1).collective(4).run(10).event(Event::SEND));
     assert_eq!(script.phases(), [0, 10, 4, 1, 0]);
 }
 
@@ -37,6 +37,35 @@ fn zero_grad_and_collectives_do_not_end_a_stretch() {
         s.optimize(1).run(10).zero_grad(2).run(10).collective(5).run(10).backward(1)
     });
     assert_eq!(script.phases(), [0, 31, 5, 3, 0]);
+}
+
+#[test]
+fn work_around_a_wrapped_model_is_part_of_the_forward() {
+    fn wrapped(script: &mut Script) -> &mut Script {
+        script.label(Region::WrappedForward, |s| s.run(5))
+    }
+    let script =
+        Script::repeat(1, |s| wrapped(wrapped(s.optimize(1).run(10)).run(30)).run(2).backward(1));
+    assert_eq!(script.phases(), [0, 53, 0, 1, 0]);
+}
+
+#[test]
+fn making_an_iterator_is_part_of_its_first_fetch() {
+    let iterate = |s: &mut Script| {
+        s.event(Event::ITERATE).run(20).event(Event::ITERATE).sleep(30).fetch(7);
+    };
+    let mut script = Script::new();
+    iterate(&mut script);
+    iterate(script.backward(1).optimize(1).run(4));
+    assert_eq!(script.phases(), [7 + 57, 1, 0, 1, 4]);
+}
+
+#[test]
+fn an_iterator_that_no_fetch_follows_changes_nothing() {
+    let script = Script::repeat(1, |s| {
+        s.optimize(1).event(Event::ITERATE).run(20).backward(1).run(4).fetch(2)
+    });
+    assert_eq!(script.phases(), [2, 21, 0, 1, 4]);
 }
 
 #[test]
@@ -78,14 +107,14 @@ fn the_innermost_region_wins() {
 
 #[test]
 fn labels_may_close_out_of_order() {
-    let open = |region, record| Event::LabelOpen { region, record, inside_call: false };
+    let open = |region, record| Event::label_open(region, record, false);
     let mut script = Script::new();
     script
         .event(open(Region::DataLabel, 0x1000))
         .run(1)
         .event(open(Region::OptimizerLabel, 0x2000));
-    script.run(2).event(Event::LabelClose { record: 0x1000 });
-    script.run(4).event(Event::LabelClose { record: 0x2000 });
+    script.run(2).event(Event::label_close(0x1000));
+    script.run(4).event(Event::label_close(0x2000));
     assert_eq!(script.phases(), [1, 0, 0, 6, 0]);
 }
 

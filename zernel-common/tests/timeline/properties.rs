@@ -27,11 +27,12 @@ fn event() -> impl Strategy<Value = Event> {
     let region = || (1..=Region::UnknownLabel as u8).prop_filter_map("a region", Region::from_raw);
     prop_oneof![
         4 => (region(), address(), any::<bool>())
-            .prop_map(|(region, record, inside_call)| Event::LabelOpen { region, record, inside_call }),
-        6 => address().prop_map(|record| Event::LabelClose { record }),
-        3 => (region(), address()).prop_map(|(region, stack)| Event::Call { region, stack }),
-        3 => address().prop_map(|stack| Event::Leave { stack }),
-        1 => Just(Event::Send),
+            .prop_map(|(region, record, inside_call)| Event::label_open(region, record, inside_call)),
+        6 => address().prop_map(Event::label_close),
+        3 => (region(), address()).prop_map(|(region, stack)| Event::call(region, stack)),
+        3 => address().prop_map(Event::leave),
+        1 => Just(Event::SEND),
+        2 => Just(Event::ITERATE),
     ]
 }
 
@@ -57,7 +58,7 @@ fn counters(ledger: &Ledger) -> Vec<Nanos> {
 
 /// Every kind of region, nested as under DDP with activation checkpointing.
 fn full_step(script: &mut Script) -> &mut Script {
-    script.fetch(7).zero_grad(1).run(3).label(Region::ComputeLabel, |s| s.collective(2).run(20));
+    script.fetch(7).zero_grad(1).run(3).label(Region::WrappedForward, |s| s.collective(2).run(20));
     script.call(Region::Backward, |s| s.backward(30).call(Region::GradientWait, |s| s.sleep(9)));
     script.label(Region::OptimizerStep, |s| s.optimize(4)).run(5)
 }

@@ -80,9 +80,9 @@ impl Script {
     ) -> &mut Self {
         let record = RECORDS + SLOT * self.labels;
         self.labels += 1;
-        self.event(Event::LabelOpen { region, record, inside_call: self.calls > 0 });
+        self.event(Event::label_open(region, record, self.calls > 0));
         body(self).labels -= 1;
-        self.event(Event::LabelClose { record })
+        self.event(Event::label_close(record))
     }
 
     pub(crate) fn call(
@@ -91,7 +91,7 @@ impl Script {
         body: impl FnOnce(&mut Self) -> &mut Self,
     ) -> &mut Self {
         let stack = self.stack() - SLOT;
-        self.throw_from(region, body).event(Event::Leave { stack })
+        self.throw_from(region, body).event(Event::leave(stack))
     }
 
     /// A call that an exception leaves without passing its exit.
@@ -101,14 +101,14 @@ impl Script {
         body: impl FnOnce(&mut Self) -> &mut Self,
     ) -> &mut Self {
         self.calls += 1;
-        self.event(Event::Call { region, stack: self.stack() });
+        self.event(Event::call(region, self.stack()));
         body(self).calls -= 1;
         self
     }
 
     /// The current function catches an exception. Its own frame lies below its entry's stack.
     pub(crate) fn catch(&mut self) -> &mut Self {
-        self.event(Event::Leave { stack: self.stack() - SLOT / 2 })
+        self.event(Event::leave(self.stack() - SLOT / 2))
     }
 
     fn stack(&self) -> u64 {

@@ -89,3 +89,24 @@ fn steps_go_on_being_counted_when_the_optimizer_label_stops() {
     script.times(100, |s| s.backward(1).zero_grad(1));
     assert_eq!(counted(&script), (102, StepMarker::ZeroGrad));
 }
+
+#[test]
+fn steps_after_an_eager_warm_up_are_counted_and_timed_by_the_marker_that_is_left() {
+    let mut script = Script::repeat(3, |s| s.fetch(1).backward(50).optimize(9));
+    script.times(200, |s| s.fetch(1).backward(5).run(1));
+    assert_eq!((script.summary().steps, script.summary().marker), (203, StepMarker::Fetch));
+    assert_eq!(script.step_times(), [7; 191]);
+}
+
+#[test]
+fn micro_batches_that_no_optimizer_followed_are_no_steps() {
+    for whole_steps in [1, 5] {
+        let mut script =
+            Script::repeat(whole_steps, |s| s.times(64, |s| s.fetch(1).backward(1)).optimize(1));
+        let summary = script.times(63, |s| s.fetch(1).backward(1)).summary();
+        assert_eq!(
+            (summary.steps, summary.marker),
+            (whole_steps as u64, StepMarker::OptimizerStep)
+        );
+    }
+}

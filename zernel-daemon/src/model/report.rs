@@ -85,7 +85,7 @@ pub struct Metrics {
     pub phase_time_pct: PhaseTimePct,
     /// The part of `phase_seconds` that was inferred from the scheduler's state.
     pub inferred_seconds: PhaseSeconds,
-    /// The part of `unknown` that went to writing checkpoints.
+    /// The part of `unknown` in stretches that wrote a checkpoint.
     pub checkpoint_seconds: f64,
     /// From the process's start to the loop's first marker.
     pub startup_seconds: f64,

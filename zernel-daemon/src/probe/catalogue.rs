@@ -139,6 +139,13 @@ const CATALOGUE: &[Entry] = &[
         signals: &[Signal::BatchFetch, Signal::OptimizerStep],
         recipes: LABELS,
     },
+    // A new iterator begins by drawing its seed with `Tensor.random_()`. Nothing else in a training
+    // loop calls that without bounds. It is no signal, so the empty recipe does as well.
+    Entry {
+        library: Library::Torch,
+        signals: &[],
+        recipes: &[&[Row("at::_ops::random_::call", At::Entry(Hook::new(Action::Iterate)))], &[]],
+    },
     Entry {
         library: Library::Torch,
         signals: &[Signal::Backward],
@@ -194,9 +201,9 @@ pub(super) const BUILT_IN_LABELS: &[(&str, Region)] = &[
     ("enumerate(DataLoader)#", Region::Fetch),
     ("Optimizer.step#", Region::OptimizerStep),
     ("Optimizer.zero_grad#", Region::ZeroGrad),
-    ("DataParallel.forward", Region::ComputeLabel),
-    ("DistributedDataParallel.forward", Region::ComputeLabel),
-    ("FullyShardedDataParallel.forward", Region::ComputeLabel),
+    ("DataParallel.forward", Region::WrappedForward),
+    ("DistributedDataParallel.forward", Region::WrappedForward),
+    ("FullyShardedDataParallel.forward", Region::WrappedForward),
 ];
 
 #[cfg(test)]

@@ -32,8 +32,8 @@ def textbook():
 
 def forked_workers():
     model, optimizer = model_and_optimizer()
-    batches = loader(25, 0.12, num_workers=2, multiprocessing_context="fork")
-    for _ in range(3):
+    batches = loader(8, 0.12, num_workers=2, multiprocessing_context="fork")
+    for _ in range(6):
         epoch(model, optimizer, batches)
 
 
@@ -44,13 +44,31 @@ def spawned_workers():
         epoch(model, optimizer, batches)
 
 
+def workers_from_a_fork_server():
+    model, optimizer = model_and_optimizer()
+    batches = loader(15, 0.08, num_workers=2, multiprocessing_context="forkserver")
+    for _ in range(2):
+        epoch(model, optimizer, batches)
+
+
+def perturb(batch):
+    batch.requires_grad_()
+    return batch.detach() + torch.autograd.grad(batch.square().sum(), batch)[0]
+
+
+def workers_that_differentiate():
+    batches = loader(num_workers=2, multiprocessing_context="spawn", collate_fn=perturb)
+    epoch(*model_and_optimizer(), batches)
+
+
 def commands_between_steps():
     """A child process is not always a loader worker."""
     model, optimizer = model_and_optimizer()
     for batch in clock.batches(loader()):
         backpropagate(model, batch)
         update(optimizer)
-        subprocess.run(["sleep", "0.02"], check=True)
+        subprocess.Popen(["sleep", "0.1"])
+        time.sleep(0.02)
 
 
 def no_loader():

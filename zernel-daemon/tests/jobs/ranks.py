@@ -32,9 +32,8 @@ def uneven_loader():
     return loader(30, 0.005 + 0.025 * dist.get_rank())
 
 
-def ddp():
+def timed_ddp():
     model = DistributedDataParallel(network())
-    optimizer = torch.optim.Adam(model.parameters())
 
     def after_the_last_gradient(_, bucket):
         mean = bucket.buffer().div_(2)
@@ -46,7 +45,23 @@ def ddp():
     # The second forward agrees on the buckets with the other rank.
     dist.Reducer._rebuild_buckets = clock.timed(COLLECTIVE, dist.Reducer._rebuild_buckets)
     model.register_comm_hook(None, after_the_last_gradient)
-    epoch(model, optimizer, uneven_loader())
+    return model, torch.optim.Adam(model.parameters())
+
+
+def ddp():
+    epoch(*timed_ddp(), uneven_loader())
+
+
+def partly_wrapped():
+    """As in distillation and GANs, compute goes on between two calls of the wrapped model."""
+    (model, optimizer), frozen = timed_ddp(), network().requires_grad_(False)
+
+    def forward(batch):
+        with torch.no_grad():
+            hidden = frozen(model(batch))
+        return model(hidden)
+
+    epoch(forward, optimizer, uneven_loader())
 
 
 def fsdp():

@@ -1,5 +1,6 @@
 """The parts that the test loops share: a real model, slow data, and a timed step."""
 
+import os
 import time
 
 import torch
@@ -8,7 +9,8 @@ from own_clock import COLLECTIVE, COMPUTE, OPTIMIZER, Clock
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-WIDTH = 1024
+# An emulated machine needs a smaller model.
+WIDTH = int(os.environ.get("ZERNEL_TEST_WIDTH", "1024"))
 BATCH = 128
 
 clock = Clock()

@@ -26,11 +26,13 @@ macro_rules! loops {
 }
 
 loops!(alone "loops.py", 1:
-    forked_workers spawned_workers commands_between_steps accumulation several_optimizers
+    forked_workers spawned_workers workers_from_a_fork_server workers_that_differentiate
+    commands_between_steps accumulation several_optimizers
     optimizers_in_backward many_closures activation_checkpointing evaluation another_thread
     under_the_profiler);
 
-loops!(torchrun "ranks.py", 2: fsdp fsdp2 explicit_collectives waits_on_an_autograd_thread);
+loops!(torchrun "ranks.py", 2:
+    partly_wrapped fsdp fsdp2 explicit_collectives waits_on_an_autograd_thread);
 
 #[test]
 fn textbook() {

@@ -23,9 +23,9 @@ fn train(job: &mut Job, pid: u32, began: u64, steps: usize, step: &[(Region, u64
     let mut timeline = Timeline::default();
     let mut now = Clocks { wall: Nanos::from_millis(began), ..Clocks::default() };
     for &(region, millis) in step.repeat(steps).iter() {
-        timeline.apply(Event::LabelOpen { region, record: 8, inside_call: false }, &now);
+        timeline.apply(Event::label_open(region, 8, false), &now);
         now.wall += Nanos::from_millis(millis);
-        if let Some(step) = timeline.apply(Event::LabelClose { record: 8 }, &now) {
+        if let Some(step) = timeline.apply(Event::label_close(8), &now) {
             let (pid, process_started) = (Pid(pid), id(pid).started);
             job.add_step(StepSample { pid, tid: began as u32, process_started, step });
         }
