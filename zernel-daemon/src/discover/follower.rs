@@ -120,12 +120,14 @@ impl Attacher {
 
     /// The known libraries of `process` if one is a framework, else none.
     fn worth_probing(&self, process: ProcessId, reason: Reason) -> Vec<Mapped> {
-        let name = fs::read(format!("/proc/{}/comm", process.pid));
+        let name = || fs::read(format!("/proc/{}/comm", process.pid));
         // Old releases do not name their workers. Those come and go with every epoch, faster than
         // perf uprobes can be removed.
-        let is_loader = name.is_ok_and(|name| name == b"pt_data_worker\n")
-            || (reason == Reason::ForkedInLoop && !self.uprobes.are_cheap());
-        if is_loader || !self.scope.holds(process) {
+        let is_loader = || {
+            (reason == Reason::ForkedInLoop && !self.uprobes.are_cheap())
+                || name().is_ok_and(|name| name == b"pt_data_worker\n")
+        };
+        if !self.scope.holds(process) || is_loader() {
             return Vec::new();
         }
         match libraries::mapped_by(process.pid) {

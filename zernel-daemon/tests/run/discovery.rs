@@ -1,6 +1,7 @@
 //! The probes are in place before the first step, wherever PyTorch is and however the job starts.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use serde_json::json;
 
@@ -11,24 +12,24 @@ fn after(prefix: &[&str], job: Vec<OsString>) -> Vec<OsString> {
     prefix.iter().map(OsString::from).chain(job).collect()
 }
 
+/// `job` runs on a second installation in `folder`, and that one's library is what is probed.
+fn is_found_in(folder: &str, make: fn(&Path, &Path), job: &[OsString], ranks: usize) {
+    let lab = Lab::new();
+    let packages = reinstall(&lab, folder, make);
+    let mut command = lab.watched(job);
+    let outcome = lab.run(command.env("PYTHONPATH", packages).env("ZERNEL_LOG", "zernel=debug"));
+    outcome.exits_with(0).says(&format!("/{folder}/torch/lib/libtorch_cpu.so in process"));
+    lab.report().agrees_with_own_clocks(ranks).misses(&[]);
+}
+
 #[test]
 fn torch_is_found_in_a_path_with_spaces() {
-    let lab = Lab::new();
-    let packages = reinstall(&lab, "my envs/été (2)", copy);
-    let mut command = lab.watched(&alone("loops.py textbook"));
-    let outcome = lab.run(command.env("PYTHONPATH", packages).env("ZERNEL_LOG", "zernel=debug"));
-    outcome.exits_with(0).says("/my envs/été (2)/torch/lib/libtorch_cpu.so in process");
-    lab.report().agrees_with_own_clocks(1).misses(&[]);
+    is_found_in("my envs/été (2)", copy, &alone("loops.py textbook"), 1);
 }
 
 #[test]
 fn a_stripped_library_gives_every_signal() {
-    let lab = Lab::new();
-    let packages = reinstall(&lab, "no symtab", strip);
-    let mut command = lab.watched(&torchrun("faults.py"));
-    let outcome = lab.run(command.env("PYTHONPATH", packages).env("ZERNEL_LOG", "zernel=debug"));
-    outcome.exits_with(0).says("/no symtab/torch/lib/libtorch_cpu.so in process");
-    lab.report().agrees_with_own_clocks(2).misses(&[]);
+    is_found_in("no symtab", strip, &torchrun("faults.py"), 2);
 }
 
 #[test]

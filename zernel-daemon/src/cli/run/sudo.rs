@@ -40,15 +40,15 @@ impl Sudo {
     /// The shell that ran sudo, if that is a process of `caller`. sudo itself has taken on root's
     /// groups and umask.
     pub(super) fn session(self, caller: Uid) -> Option<Session> {
-        let parent = |&pid: &Pid| status(pid, "PPid:")?.trim().parse().ok().map(Pid::from_raw);
-        let shell = successors(Some(self.0), parent).find(|&pid| !is_sudo(pid))?;
-        let numbers = |field, radix| -> Option<Vec<u32>> {
-            let line = status(shell, field)?;
+        let parent =
+            |&pid: &Pid| field(&status(pid), "PPid:")?.trim().parse().ok().map(Pid::from_raw);
+        let shell = status(successors(Some(self.0), parent).find(|&pid| !is_sudo(pid))?);
+        let numbers = |name, radix| -> Option<Vec<u32>> {
+            let line = field(&shell, name)?;
             line.split_whitespace().map(|word| u32::from_str_radix(word, radix).ok()).collect()
         };
         let groups = numbers("Groups:", 10)?.into_iter().map(Gid::from_raw).collect();
         let umask = Mode::from_bits(*numbers("Umask:", 8)?.first()?)?;
-        // Last, so that all of the above was read from the caller's process.
         (numbers("Uid:", 10)? == [caller.as_raw(); 4]).then_some(Session { groups, umask })
     }
 
@@ -76,9 +76,12 @@ fn is_sudo(pid: Pid) -> bool {
     read(pid, "comm") == b"sudo\n"
 }
 
-fn status(pid: Pid, field: &str) -> Option<String> {
-    let status = read(pid, "status");
-    String::from_utf8_lossy(&status).lines().find_map(|l| l.strip_prefix(field)).map(String::from)
+fn status(pid: Pid) -> String {
+    String::from_utf8_lossy(&read(pid, "status")).into_owned()
+}
+
+fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name))
 }
 
 fn read(pid: Pid, file: &str) -> Vec<u8> {
